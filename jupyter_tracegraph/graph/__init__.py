@@ -1,0 +1,38 @@
+"""Plain data: nodes, tensor metadata, module groups, repeats, diff and the saved format."""
+
+from .errors import ExportError, PassError, TracegraphError
+from .finding import Finding, Severity
+from .model import (
+    Address,
+    Cost,
+    Failure,
+    Graph,
+    Group,
+    Node,
+    Opaque,
+    Ref,
+    Stats,
+    TensorInfo,
+    dtype_name,
+)
+from .source import Source
+
+__all__ = [
+    "Address",
+    "Cost",
+    "ExportError",
+    "Failure",
+    "Finding",
+    "Graph",
+    "Group",
+    "Node",
+    "Opaque",
+    "PassError",
+    "Ref",
+    "Severity",
+    "Source",
+    "Stats",
+    "TensorInfo",
+    "TracegraphError",
+    "dtype_name",
+]

@@ -1,0 +1,284 @@
+"""The recorded graph: plain data, with no tensor and no module in it."""
+
+import linecache
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any, Literal, NamedTuple
+
+import torch
+
+from .source import Source
+
+Kind = Literal["input", "parameter", "buffer", "constant", "op", "output"]
+Phase = Literal["forward", "backward"]
+
+NOTHING: Mapping[str, Any] = MappingProxyType({})
+
+SHORT_DTYPES = {
+    torch.float64: "f64",
+    torch.float32: "f32",
+    torch.float16: "f16",
+    torch.bfloat16: "bf16",
+    torch.int64: "i64",
+    torch.int32: "i32",
+    torch.int16: "i16",
+    torch.int8: "i8",
+    torch.uint8: "u8",
+    torch.complex64: "c64",
+    torch.complex128: "c128",
+}
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    """`float32` for torch.float32."""
+    return str(dtype).removeprefix("torch.")
+
+
+class Ref(NamedTuple):
+    """One output of one node. In a node's arguments it stands where a tensor was."""
+
+    node: int
+    output: int = 0
+
+
+class Opaque(str):
+    """The description of an argument that is not plain data, such as a generator."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+class Stats(NamedTuple):
+    """A tensor's values. `min`, `max` and `mean` cover the finite ones: None if there are none."""
+
+    min: float | None
+    max: float | None
+    mean: float | None
+    nan: int = 0
+    posinf: int = 0
+    neginf: int = 0
+    zeros: int = 0
+    # The smallest magnitude above zero.
+    tiny: float | None = None
+
+    @property
+    def inf(self) -> int:
+        return self.posinf + self.neginf
+
+
+class TensorInfo(NamedTuple):
+    """What is known of one tensor. A ragged or unknown axis has size -1."""
+
+    shape: torch.Size
+    dtype: torch.dtype
+    device: torch.device
+    requires_grad: bool = False
+    # Tensors that share memory have the same number; -1 when it is not known.
+    storage: int = -1
+    # What sets it apart from a dense torch.Tensor: "sparse_coo", "DTensor (Shard(dim=0),)".
+    detail: str = ""
+    stats: Stats | None = None
+    # Relative error against the same tensor in the run that this one is compared with.
+    drift: float | None = None
+
+    @property
+    def numel(self) -> int:
+        return abs(math.prod(self.shape))
+
+    @property
+    def nbytes(self) -> int:
+        return self.numel * self.dtype.itemsize
+
+    def __str__(self) -> str:
+        dtype = SHORT_DTYPES.get(self.dtype) or dtype_name(self.dtype)
+        return f"{dtype}[{','.join(str(n) if n >= 0 else '?' for n in self.shape)}]"
+
+
+class Cost(NamedTuple):
+    """What one op took, under profile=True."""
+
+    seconds: float
+    # Bytes of the new tensors that it returned.
+    memory: int
+    flops: int
+    # Bytes of tensors alive just after it, by device name.
+    live: Mapping[str, int] = NOTHING
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    """One tensor that entered or left the run, or one torch call.
+
+    Nodes are not changed once their Graph exists. The class is not frozen only because a frozen
+    dataclass takes several times as long to build, once for every op.
+
+    `facts` holds what is true of few nodes, as plain data:
+
+    escape     "branch", "number" or "numpy": the op hands a tensor's value to Python
+    value      what an escape returned, or what a constant holds, when that is small
+    origin     of a constant: "attribute" (a plain tensor attribute of a module), "unregistered"
+               (state of a module kept in a plain container) or "external" (made before the run,
+               or by code that cannot be seen). `source` is the assignment, when it was found
+    aliases    the other names of a tied parameter
+    no_grad    True: it ran with gradients off, on a tensor that requires them
+    autocast   the dtype that the op computed in, under autocast
+    random     True: it drew random numbers
+    function   True: the node stands for a custom autograd.Function, or its backward
+    script     True: it ran inside TorchScript
+    collective True: it talks to other ranks
+    mismatch   why the op would fail on the simulated device
+    repair     under keep_going, (ref, dtype or device) for each input that was converted
+    expected   of a backward node: for each output, the TensorInfo its gradient should match
+    grad_of    of a backward node: the id of the leaf whose gradient it accumulates
+    """
+
+    # The node's index in Graph.nodes.
+    id: int
+    kind: Kind
+    # "conv2d", "add_", "getitem", "MmBackward0". For other kinds than op, the kind again.
+    op: str
+    # The index in Graph.groups of the module call that it ran in.
+    group: int = 0
+    # That module's path; for a parameter or buffer, the path of the module that owns it.
+    module: str = ""
+    source: Source | None = None
+    outputs: tuple[TensorInfo, ...] = ()
+    # The tensor arguments, in order.
+    inputs: tuple[Ref, ...] = ()
+    # Arguments as written, with a Ref for each tensor. Lists become tuples.
+    args: tuple[Any, ...] = ()
+    kwargs: Mapping[str, Any] = field(default_factory=lambda: NOTHING)
+    # Dependencies that are not arguments: a write through another view of an input, or the
+    # escape that a value came back from.
+    after: tuple[Ref, ...] = ()
+    # The inputs that it overwrites.
+    writes: tuple[Ref, ...] = ()
+    # As the user named it: "x", "batch['ids']", "layer1.0.conv1.weight", "logits". "" for ops.
+    name: str = ""
+    phase: Phase = "forward"
+    # Of a backward node: the forward node that it differentiates.
+    partner: int | None = None
+    cost: Cost | None = None
+    # "RuntimeError: ...", if the call raised. The model may have caught it: see Graph.failure.
+    error: str | None = None
+    facts: Mapping[str, Any] = field(default_factory=lambda: NOTHING)
+
+    @property
+    def parents(self) -> tuple[int, ...]:
+        return tuple(dict.fromkeys([ref[0] for ref in self.inputs + self.after]))
+
+    def __repr__(self) -> str:
+        outputs = ", ".join(map(str, self.outputs))
+        return f"<Node {self.id} {self.name or self.op} in {self.module!r}: {outputs}>"
+
+
+class Group(NamedTuple):
+    """One call of a module, or another stretch of the run that is drawn as a box.
+
+    Group 0 is the whole run, and a parent comes before its children. Under a "backward" group the
+    forward calls are mirrored, with the same paths and call numbers.
+    """
+
+    id: int
+    parent: int | None
+    kind: Literal["root", "module", "backward", "optimizer"]
+    # "layer1.0", and "" for the model itself.
+    path: str
+    # "Bottleneck".
+    type: str
+    # 0 for the first call of this module, 1 for the second.
+    call: int = 0
+    training: bool | None = None
+
+
+class Address(NamedTuple):
+    """Names an op so that it can be found in another run, or after a pass."""
+
+    module: str
+    call: int
+    op: str
+    occurrence: int
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """The exception that ended a run."""
+
+    type: str
+    message: str
+    traceback: str
+    # The op that raised. When Python code raised between ops, a node whose op is "raise" and
+    # whose inputs are the arguments of the innermost module.
+    node: int
+    # The simulation or the lack of values is to blame, and not the model.
+    ours: bool = False
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Graph:
+    """Everything that one run did, in execution order."""
+
+    name: str
+    nodes: Sequence[Node]
+    groups: Sequence[Group]
+    failure: Failure | None = None
+    # The options of trace() that were on, as plain data: {"device": "cuda:0", "dtype": "float16",
+    # "values": True}. "simulated" is there when the device is only a label, "cell" for a cell.
+    options: Mapping[str, Any] = field(default_factory=dict)
+    # (rule, text): what the user should know about the recording itself.
+    notes: Sequence[tuple[str, str]] = ()
+    # Parameters of the model that no op used.
+    unused: Mapping[str, TensorInfo] = field(default_factory=dict)
+    # Under dtype=, the plain run. Match its nodes by `addresses`.
+    reference: "Graph | None" = None
+    # In a loaded trace, the saved lines of each file: it never reads the files that it names.
+    excerpts: Mapping[str, Mapping[int, str]] | None = None
+
+    def tensor(self, ref: Ref) -> TensorInfo:
+        return self.nodes[ref[0]].outputs[ref[1]]
+
+    def line(self, file: str, number: int) -> str | None:
+        """One line of source without its line ending, or None if it cannot be had."""
+        if self.excerpts is not None:
+            return self.excerpts.get(file, {}).get(number)
+        text = linecache.getline(file, number)
+        return text.rstrip("\r\n") if text else None
+
+    @cached_property
+    def children(self) -> Sequence[Sequence[int]]:
+        """For each node, the ids of the nodes that depend on it."""
+        children: list[list[int]] = [[] for _ in self.nodes]
+        for node in self.nodes:
+            for parent in node.parents:
+                children[parent].append(node.id)
+        return children
+
+    @cached_property
+    def by_op(self) -> Mapping[str, Sequence[Node]]:
+        """The nodes of each op; the other kinds are under "input", "parameter" and so on."""
+        found: dict[str, list[Node]] = {}
+        for node in self.nodes:
+            found.setdefault(node.op, []).append(node)
+        return found
+
+    @cached_property
+    def addresses(self) -> Sequence[Address]:
+        """The address of each node. One that is not an op has `kind:name` for its op."""
+        seen: dict[tuple[str, int, str], int] = {}
+        addresses = []
+        for node in self.nodes:
+            if node.kind == "op":
+                key = (node.module, self.groups[node.group].call, node.op)
+            else:
+                key = (node.module, 0, f"{node.kind}:{node.name}")
+            seen[key] = seen.get(key, -1) + 1
+            addresses.append(Address(*key, seen[key]))
+        return addresses
+
+    def __repr__(self) -> str:
+        return f"<Graph of {self.name}: {len(self.nodes)} nodes>"
