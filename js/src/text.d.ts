@@ -1,0 +1,10 @@
+// See the as-text plugin in build.mjs.
+declare module "*.css" {
+  const text: string;
+  export default text;
+}
+
+declare module "*?text" {
+  const text: string;
+  export default text;
+}
