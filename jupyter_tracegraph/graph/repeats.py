@@ -1,0 +1,357 @@
+"""The tree of boxes that is drawn: module calls, with identical neighbours folded together."""
+
+import heapq
+import math
+import os
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from .finding import Finding
+from .model import NOTHING, Graph, Node
+
+WEIGHTS = ("parameter", "buffer")
+NO_DIGITS = str.maketrans("", "", "0123456789")
+# The most items in one round of a repeat, and how many lengths are tried at each item.
+LONGEST_ROUND = 64
+TRIES = 8
+# Fewer plain cards than this are easier to read than their fold.
+FEWEST_FOLDED = 8
+# A box with more items is cut into sections, so that no single layout is large.
+MOST_ITEMS = 250
+SECTION_ITEMS = 100
+
+BoxKind = Literal["root", "module", "backward", "optimizer", "repeat", "round", "section"]
+
+
+class Box(NamedTuple):
+    """A group of the graph, or a run of its items that is drawn as one.
+
+    A "repeat" holds identical instances. Each is a module call, or else a "round" of several items.
+    """
+
+    id: int
+    parent: int | None
+    kind: BoxKind
+    # In execution order: n >= 0 is a node, and n < 0 is the box ~n.
+    items: Sequence[int]
+
+
+@dataclass(frozen=True, eq=False)
+class Outline:
+    """The first boxes are the graph's groups, under the same ids. Weights are in no box."""
+
+    graph: Graph
+    boxes: Sequence[Box]
+    # How many nodes each box holds, at any depth.
+    sizes: Sequence[int]
+
+    def nodes(self, box: int) -> list[int]:
+        """The nodes inside. Those of a repeat's instances correspond, position by position."""
+        return list(self._walk(box))
+
+    def _walk(self, box: int) -> Iterator[int]:
+        todo = [~box]
+        while todo:
+            if (item := todo.pop()) >= 0:
+                yield item
+            else:
+                todo.extend(reversed(self.boxes[~item].items))
+
+    def label(self, box: int) -> tuple[str, str]:
+        """A box's name within its parent, and its type: ("h.0–11", "GPT2Block")."""
+        kind, items = self.boxes[box].kind, self.boxes[box].items
+        if box < len(self.graph.groups):
+            return self._group_name(box), self.graph.groups[box].type
+        if kind == "section":
+            first, last = items[0], items[-1]
+            return f"{self._word(first)} … {self._word(last)}", ""
+        if kind == "round":
+            words = list(dict.fromkeys(map(self._word, items)))
+            return "", ", ".join(words[:3]) + (", …" if len(words) > 3 else "")
+        names = [self._end_name(items[0], 0), self._end_name(items[-1], -1)]
+        return _span(*names), self.label(~items[0])[1]
+
+    def _group_name(self, box: int) -> str:
+        groups = self.graph.groups
+        group = groups[box]
+        if group.kind != "module":
+            return self.graph.name if group.kind == "root" else group.kind
+        above = groups[group.parent or 0].path
+        return group.path.removeprefix(f"{above}.") if above else group.path
+
+    def _end_name(self, item: int, end: int) -> str:
+        while ~item >= len(self.graph.groups):
+            item = self.boxes[~item].items[end]
+        return self._group_name(~item) if item < 0 else ""
+
+    def _word(self, item: int) -> str:
+        while ~item >= len(self.graph.groups):
+            item = self.boxes[~item].items[0]
+        if item < 0:
+            return self.graph.groups[~item].type
+        node = self.graph.nodes[item]
+        return node.name.partition(".")[0].partition("[")[0] or node.op
+
+    @cached_property
+    def keys(self) -> Sequence[str]:
+        """A name for each box that means the same box in another graph of the same model."""
+        keys = group_keys(self.graph)
+        keys += [""] * (len(self.boxes) - len(keys))
+        todo = [0]
+        while todo:
+            parent = todo.pop()
+            inner = [~item for item in self.boxes[parent].items if item < 0]
+            extra = (box for box in inner if box >= len(self.graph.groups))
+            for index, box in enumerate(extra):
+                keys[box] = f"{keys[parent]}|{index}"
+            todo += inner
+        return keys
+
+    def first_view(self, cards: int = 30) -> list[int]:
+        """The boxes to open, most telling first, so that about `cards` cards are on screen."""
+        total = self.sizes[0]
+        opened, shown = [0], len(self.boxes[0].items)
+        queue = [(-self.sizes[box], box) for box in self._inner(0)]
+        heapq.heapify(queue)
+        while queue:
+            box = heapq.heappop(queue)[1]
+            added = len(self._contents(box)) - 1
+            share = self.sizes[box] / total
+            repeats = any(self.boxes[b].kind == "repeat" for b in [box, *self._inner(box)])
+            telling = repeats or share >= 0.4 or shown < 8 or total <= cards
+            # A picture of three boxes says nothing, so the model's body opens even if it is long.
+            room = 2 * cards if share >= 0.6 else cards
+            if added == 0 or (telling and shown + added <= room):
+                opened.append(box)
+                shown += added
+                for inner in self._inner(box):
+                    heapq.heappush(queue, (-self.sizes[inner], inner))
+        return opened
+
+    def _contents(self, box: int) -> Sequence[int]:
+        """What an open box shows. For a repeat, that is the inside of one instance."""
+        items = self.boxes[box].items
+        return self.boxes[~items[0]].items if self.boxes[box].kind == "repeat" else items
+
+    def _inner(self, box: int) -> list[int]:
+        inner = (~item for item in self._contents(box) if item < 0)
+        return [b for b in inner if self.sizes[b] > 1 and not self._holds_no_op(b)]
+
+    def _holds_no_op(self, box: int) -> bool:
+        return all(self.graph.nodes[node].kind != "op" for node in self._walk(box))
+
+
+def outline(
+    graph: Graph, findings: Sequence[Finding] = (), marks: Mapping[int, Hashable] = NOTHING
+) -> Outline:
+    """Folds neighbours with the same ops, wiring, shapes, dtypes, devices, findings and marks."""
+    return _Folder(graph, _node_signatures(graph, findings, marks)).outline()
+
+
+def group_keys(graph: Graph) -> list[str]:
+    """A name for each group. js/src/data/graph.ts spells them the same way."""
+    roles: list[str] = []
+    for group in graph.groups:
+        mirrored = group.parent is not None and roles[group.parent] == "backward"
+        roles.append("backward" if mirrored else group.kind)
+    return [f"{g.path}|{g.call}|{role}" for g, role in zip(graph.groups, roles, strict=True)]
+
+
+def _span(first: str, last: str) -> str:
+    """The range from h.0 to h.11, as h.0–11."""
+    if first == last or not (first and last):
+        return first or last
+    shared = os.path.commonprefix([first, last]).rstrip("0123456789")
+    return f"{first}–{last[len(shared) :]}"
+
+
+def _node_signatures(
+    graph: Graph, findings: Sequence[Finding], marks: Mapping[int, Hashable]
+) -> list[int]:
+    """Equal numbers for nodes that look the same."""
+    involved: dict[int, tuple[int, ...]] = {}
+    for index, finding in enumerate(findings):
+        for id in {*finding.symptoms, *([] if finding.node is None else [finding.node])}:
+            involved[id] = (*involved.get(id, ()), index)
+        if finding.severity != "info" and finding.cause is not None:
+            involved[finding.cause] = (*involved.get(finding.cause, ()), ~index)
+
+    nodes = graph.nodes
+    numbers: dict[Hashable, int] = {}
+
+    def own(node: Node) -> int:
+        tensors = [
+            (t[:4], t.detail, t.stats is not None and (t.stats.nan > 0, t.stats.inf > 0))
+            for t in node.outputs
+        ]
+        name = node.name.translate(NO_DIGITS) if node.kind in ("input", "output") else ""
+        remarks = (node.error, involved.get(node.id), marks.get(node.id))
+        facts = node.facts and (node.facts.get("autocast"), "repair" in node.facts)
+        return numbers.setdefault((node.op, name, remarks, facts or None, *tensors), len(numbers))
+
+    alone = [own(node) for node in nodes]
+    is_weight = [node.kind in WEIGHTS for node in nodes]
+    return [
+        numbers.setdefault(
+            (signature, *[alone[ref[0]] for ref in node.inputs if is_weight[ref[0]]]), len(numbers)
+        )
+        for node, signature in zip(nodes, alone, strict=True)
+    ]
+
+
+class _Folder:
+    """Builds an Outline from the innermost groups outwards."""
+
+    def __init__(self, graph: Graph, node_signatures: list[int]) -> None:
+        self.graph = graph
+        self.is_weight = [node.kind in WEIGHTS for node in graph.nodes]
+        self.kinds: list[BoxKind] = [group.kind for group in graph.groups]
+        self.items: list[list[int]] = [[] for _ in graph.groups]
+        self.inside: list[list[int]] = [[] for _ in graph.groups]
+        # By item: negative for groups, so that none equals a node's.
+        self.signatures = dict(enumerate(node_signatures))
+
+    def outline(self) -> Outline:
+        self._place_nodes()
+        numbers: dict[Hashable, int] = {}
+        for group in reversed(self.graph.groups):
+            items = self.items[group.id]
+            self.inside[group.id] = self._nodes(items)
+            look = (group.type, group.path.translate(NO_DIGITS), group.training)
+            key = (look, *[self.signatures[item] for item in items])
+            self.signatures[~group.id] = ~numbers.setdefault(key, len(numbers))
+            if len(items) > 1:
+                self.items[group.id] = self._sections(self._fold(items))
+
+        parents: list[int | None] = [group.parent for group in self.graph.groups]
+        parents += [None] * (len(self.items) - len(parents))
+        for box, items in enumerate(self.items):
+            for item in items:
+                if item < 0:
+                    parents[~item] = box
+        boxes = list(map(Box, range(len(parents)), parents, self.kinds, self.items))
+        return Outline(self.graph, boxes, list(map(len, self.inside)))
+
+    def _place_nodes(self) -> None:
+        groups = self.graph.groups
+        for node in self.graph.nodes:
+            if self.is_weight[node.id]:
+                continue
+            item, box = node.id, node.group
+            while True:
+                self.items[box].append(item)
+                parent = groups[box].parent
+                if parent is None or len(self.items[box]) > 1:
+                    break
+                item, box = ~box, parent
+
+    def _nodes(self, items: Sequence[int]) -> list[int]:
+        nodes: list[int] = []
+        for item in items:
+            if item >= 0:
+                nodes.append(item)
+            else:
+                nodes += self.inside[~item]
+        return nodes
+
+    def _add(self, kind: BoxKind, items: list[int]) -> int:
+        self.kinds.append(kind)
+        self.items.append(items)
+        self.inside.append(self._nodes(items))
+        return ~(len(self.items) - 1)
+
+    def _fold(self, items: list[int]) -> list[int]:
+        signatures = [self.signatures[item] for item in items]
+        if len(set(signatures)) == len(items):
+            return items
+        # Where each item's look next occurs: a round can only be as long as such a step.
+        again = [len(items)] * len(items)
+        seen: dict[int, int] = {}
+        for index in reversed(range(len(items))):
+            again[index] = seen.get(signatures[index], len(items))
+            seen[signatures[index]] = index
+
+        folded, start = [], 0
+        while start < len(items):
+            length = count = 1
+            end = start
+            for _ in range(TRIES):
+                end = again[end]
+                step = end - start
+                if end == len(items) or step > LONGEST_ROUND or step * 2 > len(items) - start:
+                    break
+                # Several rounds taken as one would cover the same items.
+                if count > 1 and step % length == 0 and step <= length * count:
+                    continue
+                if signatures[start:end] == signatures[end : end + step]:
+                    found = self._count(items, signatures, start, step)
+                    if self._worth(items[start:end], found) and found * step > count * length:
+                        length, count = step, found
+            stop = start + length * count
+            if count == 1:
+                folded.append(items[start])
+            else:
+                rounds = (items[i : i + length] for i in range(start, stop, length))
+                folded.append(self._add("repeat", [self._instance(r) for r in rounds]))
+            start = stop
+        return folded
+
+    def _instance(self, items: list[int]) -> int:
+        if len(items) == 1 and items[0] < 0:
+            return items[0]
+        return self._add("round", self._fold(items))
+
+    def _worth(self, round: list[int], count: int) -> bool:
+        if any(item < 0 and len(self.inside[~item]) > 1 for item in round):
+            return count >= 2
+        return count >= 3 and count * len(round) >= FEWEST_FOLDED
+
+    def _count(self, items: list[int], signatures: list[int], start: int, step: int) -> int:
+        """How many rounds in a row are wired alike inside, and alike to the round before."""
+        look = signatures[start : start + step]
+        before = self._nodes(items[start : start + step])
+        wiring, sources = self._wiring(before)
+        earlier: set[int] = set()
+        link = None
+        count = 1
+        for at in range(start + step, len(items), step):
+            if signatures[at : at + step] != look:
+                break
+            nodes = self._nodes(items[at : at + step])
+            own_wiring, own_sources = self._wiring(nodes)
+            if own_wiring != wiring or not earlier.isdisjoint(own_sources):
+                break
+            position = {node: index for index, node in enumerate(before)}
+            own_link = [
+                "shared" if mine == theirs else position.get(mine)
+                for mine, theirs in zip(own_sources, sources, strict=True)
+            ]
+            if link is not None and own_link != link:
+                break
+            earlier.update(before)
+            before, sources, link = nodes, own_sources, own_link
+            count += 1
+        return count
+
+    def _wiring(self, nodes: list[int]) -> tuple[list[object], list[int]]:
+        """The edges among these nodes, by position, and the sources of those that come in."""
+        position = {node: index for index, node in enumerate(nodes)}
+        wiring: list[object] = []
+        sources = []
+        for index, id in enumerate(nodes):
+            node = self.graph.nodes[id]
+            for source, output in node.inputs + node.after:
+                if source in position:
+                    wiring.append((index, position[source], output))
+                elif not self.is_weight[source]:
+                    wiring.append(index)
+                    sources.append(source)
+        return wiring, sources
+
+    def _sections(self, items: list[int]) -> list[int]:
+        while len(items) > MOST_ITEMS:
+            size = math.ceil(len(items) / math.ceil(len(items) / SECTION_ITEMS))
+            items = [self._add("section", items[i : i + size]) for i in range(0, len(items), size)]
+        return items
