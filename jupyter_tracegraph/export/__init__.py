@@ -1,0 +1,23 @@
+"""Writes a trace to a file. Each format is one module, imported when it is used."""
+
+from .dispatch import export
+from .errors import Exists, Problem, Refused, Unconvertible
+from .formats import DEFAULT_OPSET, FORMATS, OPSETS, Format, missing
+from .job import Exported, Subject
+from .pictures import picture
+
+__all__ = [
+    "DEFAULT_OPSET",
+    "FORMATS",
+    "OPSETS",
+    "Exists",
+    "Exported",
+    "Format",
+    "Problem",
+    "Refused",
+    "Subject",
+    "Unconvertible",
+    "export",
+    "missing",
+    "picture",
+]

@@ -1,0 +1,77 @@
+"""The entry point: picks the format, runs it, and puts its files in place."""
+
+import importlib
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ..graph import ExportError
+from . import files
+from .formats import FORMATS, WEIGHTS_SUFFIX, Format, missing
+from .job import Exported, Job, Subject
+
+_ALIASES = {"python": "py", "htm": "html", "gv": "dot"}
+
+
+def export(
+    subject: Subject,
+    path: str | os.PathLike[str],
+    *,
+    format: str | None = None,
+    accept: bool = False,
+    overwrite: bool = True,
+    progress: Callable[[str], None] | None = None,
+    **options: Any,
+) -> Exported:
+    """Write `subject` to `path`, in the format that its suffix names.
+
+    A model that could give wrong results is refused unless `accept` is True. Whatever goes wrong,
+    files that were there before stay as they were.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise ExportError(f'export() takes a path such as "model.onnx", not {type(path).__name__}.')
+    if not isinstance(accept, bool):
+        raise ExportError(f"accept is True or False, not {accept!r}.")
+    path = Path(path).expanduser()
+    entry = _format(path, format)
+    if unknown := [name for name in options if name not in entry.options]:
+        known = ", ".join([*entry.options, "format", "accept", "overwrite"])
+        raise ExportError(f"{entry.label} export has no option {unknown[0]}. It takes {known}.")
+    if reason := missing(entry.key):
+        raise ExportError(reason)
+    try:
+        if path.is_symlink():
+            path = Path(os.path.realpath(path))
+        _spare_source(subject, path)
+        beside = [path.with_suffix(WEIGHTS_SUFFIX)] if entry.key == "py" and path.name else []
+        files.check_free([path, *beside], overwrite)
+        with files.scratch_beside(path) as scratch:
+            job = Job(subject, scratch / path.name, accept, progress or (lambda _: None))
+            module = importlib.import_module(f".{entry.module}", __package__)
+            if entry.module == "pictures":
+                options["kind"] = entry.key
+            module.write(job, **options)
+            written = files.publish(job.path, path.parent, overwrite)
+    except OSError as error:
+        raise ExportError(f"Cannot write {path}: {error.strerror or error}.") from error
+    size = sum(file.stat().st_size for file in written)
+    report = job.verified, job.max_abs_error, tuple(job.accepted), tuple(job.notes)
+    return Exported(tuple(written), entry.key, size, *report)
+
+
+def _format(path: Path, name: str | None) -> Format:
+    key = str(name or path.suffix).lower().removeprefix(".")
+    if entry := FORMATS.get(_ALIASES.get(key, key)):
+        return entry
+    problem = f"There is no format {name!r}" if name else f"{str(path)!r} names no known format"
+    raise ExportError(f"{problem}. Use one of {' '.join(f.suffix for f in FORMATS.values())}.")
+
+
+def _spare_source(subject: Subject, path: Path) -> None:
+    """export("model.py") is an easy thing to type in a folder where model.py is the user's code."""
+    if path.suffix != ".py" or not path.exists() or subject.graph.excerpts is not None:
+        return
+    for file in {node.source.file for node in subject.graph.nodes if node.source}:
+        if os.path.exists(file) and path.samefile(file):
+            raise ExportError(f"{path} is the source code of this model. Choose another name.")
