@@ -1,0 +1,90 @@
+/** The explorer with the panels that need a kernel. The loader starts one for each view. */
+import { type Finding, type MenuItem, mount, type Tab } from "../index";
+import { Bench } from "./bench";
+import { ChartsPanel } from "./charts";
+import type { Kernel } from "./comm";
+import { graphEdits } from "./edits";
+import { ExportMenu } from "./export";
+import css from "./notebook.css";
+import { PassesPanel } from "./passes";
+import { StageBar } from "./stages";
+import { Status } from "./status";
+import { WhatIfMenu } from "./what-if";
+
+export function start(el: HTMLElement, kernel: Kernel): () => void {
+  const bench = new Bench(kernel);
+  const { comparison, editable, whyNotRetraceable } = bench.state.value;
+  const retraceable = editable && !comparison && !whyNotRetraceable;
+  const tabs: Tab[] = [
+    { id: "passes", label: "Passes", content: () => <PassesPanel bench={bench} />, wide: true },
+    { id: "charts", label: "Charts", content: () => <ChartsPanel bench={bench} />, wide: true },
+  ];
+  const repair = (finding: Finding): MenuItem[] =>
+    finding.repairable && retraceable && !bench.state.value.options.keep_going
+      ? [{ label: "Repair", run: () => bench.retrace({ keep_going: true }) }]
+      : [];
+
+  bench.explorer = mount(el, {
+    ...bench.setup.view,
+    css,
+    tabs: comparison ? tabs.slice(1) : tabs,
+    toolbar: () => (
+      <>
+        {retraceable && <WhatIfMenu bench={bench} />}
+        <ExportMenu bench={bench} />
+      </>
+    ),
+    bar: () => <StageBar bench={bench} />,
+    overlay: () => (
+      <>
+        <Status bench={bench} />
+        {bench.dialog.value}
+      </>
+    ),
+    actions: (target) => (comparison || !editable ? [] : graphEdits(bench, target)),
+    findingActions: repair,
+    retrace: retraceable ? (option) => bench.retrace({ [option]: true }) : undefined,
+  });
+
+  // The still picture is another output of the cell. It comes back if this view goes.
+  const hideStill = document.createElement("style");
+  const still = `.${CSS.escape(bench.setup.still)}`;
+  hideStill.textContent = `${still},.jp-OutputArea-child:has(>*>${still}){display:none!important}`;
+  el.append(hideStill);
+
+  const unsubscribe = follow(bench);
+  return () => {
+    unsubscribe();
+    bench.cancel();
+    bench.explorer.dispose();
+    hideStill.remove();
+  };
+}
+
+/** Keeps the graph and the selection in step with the kernel's. */
+function follow(bench: Bench): () => void {
+  const { kernel, explorer } = bench;
+  let graph = -1;
+  let drawing = false;
+  const report = (node: number | null) => {
+    if (!drawing && node !== kernel.get("selection")) kernel.select(node);
+  };
+  const update = async () => {
+    const state = kernel.get("_state");
+    bench.state.value = state;
+    if (state.graph !== graph) {
+      graph = state.graph;
+      drawing = true;
+      await explorer.show(kernel.get("_graph"));
+      if (state.graph !== graph) return;
+      drawing = false;
+      // The explorer carries its selection over to a new graph, unless Python has made one since.
+      if (kernel.get("selection") === null) return report(explorer.selection.peek());
+    }
+    const node = kernel.get("selection");
+    if (!drawing && node !== explorer.selection.peek()) explorer.select(node);
+  };
+  kernel.onChange(update);
+  update();
+  return explorer.selection.subscribe(report);
+}

@@ -1,0 +1,168 @@
+/** One view's side of the workbench: what it is waiting for, and what it has to tell the user. */
+import { type Signal, signal } from "@preact/signals";
+import type { ComponentChild } from "preact";
+import type { Explorer } from "../index";
+import { type Kernel, KernelError } from "./comm";
+import { load } from "./scripts";
+import { LOWERED, type Setup, type State } from "./state";
+
+export const WAITING = "The kernel is busy or not connected. This will start when it is free.";
+export const READ_ONLY = "This widget is read-only.";
+const PATIENCE = 600;
+
+export interface Notice {
+  kind: "ok" | "info" | "error";
+  text: string;
+  details?: string[];
+  traceback?: string;
+}
+
+/** What is in the editor. */
+export interface Draft {
+  /** Stays the same while the user types. */
+  key: symbol;
+  /** The entry that Run replaces, or null to add one. */
+  entry: number | null;
+  opened: string;
+  text: string;
+}
+
+/** What a piece of work can do while it has the kernel. */
+export interface Work {
+  ask<Result>(name: string, parameters?: object): Promise<Result>;
+  say(text: string): void;
+  readonly cancelled: boolean;
+}
+
+export class Bench {
+  readonly setup: Setup;
+  readonly state: Signal<State>;
+  /** What the kernel is doing for this view. */
+  readonly activity = signal<string | null>(null);
+  readonly notice = signal<Notice | null>(null);
+  readonly dialog = signal<ComponentChild>(null);
+  readonly draft = signal<Draft | null>(null);
+  readonly chart = signal<string | null>(null);
+  /** Set as soon as the explorer is mounted, which needs this object first. */
+  explorer!: Explorer;
+  private queue: Promise<unknown> = Promise.resolve();
+  private stop = new AbortController();
+
+  constructor(readonly kernel: Kernel) {
+    this.setup = kernel.get("_setup");
+    this.state = signal(kernel.get("_state"));
+  }
+
+  /** Why passes cannot be added, or false. */
+  get locked(): string | false {
+    const { editable, whyNotEditable } = this.state.value;
+    return editable ? (whyNotEditable ?? false) : READ_ONLY;
+  }
+
+  script<Module>(name: "editor" | "plotly"): Promise<Module> {
+    return load(`${this.setup.version}/${name}`, () => this.kernel.ask("script", { name }));
+  }
+
+  /** Sends no further step, and drops the work that has not begun. */
+  cancel(): void {
+    this.stop.abort();
+    this.stop = new AbortController();
+    if (this.activity.value)
+      this.activity.value = "Stopping after this step. To stop it now, interrupt the kernel.";
+  }
+
+  /** Runs `job` once the kernel is free and earlier work is done. A failure becomes a notice. */
+  work<Result>(label: string, job: (work: Work) => Promise<Result>): Promise<Result | undefined> {
+    const { signal } = this.stop;
+    const say = (text: string) => {
+      if (!signal.aborted) this.activity.value = text;
+    };
+    const note = (text: string) => {
+      this.notice.value = { kind: "info", text };
+    };
+    const run = async () => {
+      if (signal.aborted) return undefined;
+      this.notice.value = null;
+      try {
+        say(label);
+        await this.untilFree(signal, say);
+        say(label);
+        return await job({
+          ask: (name, parameters) => this.kernel.ask(name, parameters, { progress: say, note }),
+          say,
+          get cancelled() {
+            return signal.aborted;
+          },
+        });
+      } catch (error) {
+        if (error !== signal.reason) this.fail(error);
+        return undefined;
+      } finally {
+        this.activity.value = null;
+      }
+    };
+    const result = this.queue.then(run);
+    this.queue = result;
+    return result;
+  }
+
+  fail(error: unknown): void {
+    const traceback = error instanceof KernelError ? error.traceback : undefined;
+    this.notice.value = { kind: "error", text: (error as Error).message, traceback };
+  }
+
+  /** Changes the list of passes, and then runs the stages that this has undone, one a request. */
+  change<Result>(name: string, parameters: object = {}, label = "Working") {
+    return this.work(label, (work) => this.apply<Result>(work, name, parameters));
+  }
+
+  async apply<Result>(work: Work, name: string, parameters: object, then?: (r: Result) => void) {
+    const result = await work.ask<Result>(name, parameters);
+    then?.(result);
+    const total = this.current().pending.length;
+    try {
+      // Bounded, so that a lost update of the state cannot keep this going.
+      for (let done = 0; done < total && !work.cancelled; done++) {
+        const { pending, stages } = this.current();
+        const stage = stages.find(({ id }) => id === pending[0]);
+        if (!stage) break;
+        const doing = stage.id === LOWERED ? "Lowering" : `Running ${stage.label}`;
+        work.say(total > 1 ? `${doing} (${done + 1} of ${total})` : doing);
+        await work.ask("step");
+      }
+    } finally {
+      await work.ask("settle");
+    }
+    const failed = this.current().stages.some((stage) => stage.problem);
+    if (failed) this.explorer.tab.value = "passes";
+    return result;
+  }
+
+  retrace(options: object) {
+    return this.change("retrace", { options }, "Tracing again");
+  }
+
+  view(stage: number) {
+    return this.work("Drawing", (work) => work.ask("view", { stage }));
+  }
+
+  private current(): State {
+    return this.kernel.get("_state");
+  }
+
+  /** A request cannot be taken back from a busy kernel's queue, so only a ping waits there. */
+  private async untilFree(signal: AbortSignal, say: (text: string) => void): Promise<void> {
+    const timer = setTimeout(() => say(WAITING), PATIENCE);
+    try {
+      while ((await this.kernel.ask<{ busy: boolean }>("ping", {}, { signal })).busy) {
+        await new Promise((resume) => setTimeout(resume, PATIENCE));
+      }
+    } finally {
+      clearTimeout(timer);
+    }
+  }
+}
+
+export interface Props {
+  bench: Bench;
+}

@@ -1,0 +1,98 @@
+/** Small controls that several panels use. */
+import type { ComponentChildren } from "preact";
+import { useLayoutEffect, useRef } from "preact/hooks";
+import { Icon, type IconName } from "../index";
+import type { Props } from "./bench";
+
+interface IconButtonProps {
+  icon: IconName;
+  label: string;
+  disabled?: boolean;
+  onClick: () => void;
+}
+
+/** A disabled one keeps the focus, so that holding Enter on Undo does not leave the widget. */
+export function IconButton({ icon, label, disabled, onClick }: IconButtonProps) {
+  return (
+    <button
+      type="button"
+      class="tg-button tg-quiet tg-icon-button"
+      aria-label={label}
+      title={label}
+      aria-disabled={disabled || undefined}
+      onClick={() => !disabled && onClick()}
+    >
+      <Icon name={icon} />
+    </button>
+  );
+}
+
+export function Traceback({ text }: { text?: string | null }) {
+  if (!text) return null;
+  return (
+    <details class="tg-traceback">
+      <summary>Traceback</summary>
+      <pre class="tg-code">{text}</pre>
+    </details>
+  );
+}
+
+interface DialogProps extends Props {
+  title: string;
+  children: ComponentChildren;
+  /** The buttons after Cancel. */
+  buttons?: ComponentChildren;
+  /** What Cancel is called when there is nothing to cancel. */
+  dismiss?: string;
+  onSubmit?: () => void;
+}
+
+const FOCUSABLE = "input:enabled,select:enabled,button:enabled,summary,[tabindex='0']";
+
+/** A dialog over this widget only: the rest of the notebook stays usable. */
+export function Dialog({ bench, title, children, buttons, dismiss, onSubmit }: DialogProps) {
+  const form = useRef<HTMLFormElement>(null);
+  const focusable = () => [...(form.current?.querySelectorAll<HTMLElement>(FOCUSABLE) ?? [])];
+  const close = () => {
+    bench.dialog.value = null;
+  };
+  useLayoutEffect(() => {
+    const root = form.current?.closest(".tg-root");
+    const before = (root?.getRootNode() as Document | undefined)?.activeElement as HTMLElement;
+    // An answer may come when the user has gone on to type in a cell.
+    if (!before?.isContentEditable) focusable()[0]?.focus({ preventScroll: true });
+    return () => root?.contains(before) && before.focus({ preventScroll: true });
+  }, []);
+
+  const onKeyDown = (event: KeyboardEvent) => {
+    event.stopPropagation();
+    if (event.key === "Escape") close();
+    const all = event.shiftKey ? focusable().reverse() : focusable();
+    if (event.key === "Tab" && event.target === all.at(-1)) {
+      event.preventDefault();
+      all[0].focus();
+    }
+  };
+  return (
+    <div class="tg-backdrop" role="dialog" aria-label={title}>
+      <form
+        class="tg-dialog"
+        ref={form}
+        onKeyDown={onKeyDown}
+        onSubmit={(event) => {
+          event.preventDefault();
+          onSubmit?.();
+        }}
+      >
+        <div class="tg-dialog-title">{title}</div>
+        <div class="tg-dialog-body">{children}</div>
+        <div class="tg-dialog-buttons">
+          <button type="button" class="tg-button" onClick={close}>
+            {dismiss ?? "Cancel"}
+          </button>
+          {buttons}
+        </div>
+      </form>
+    </div>
+  );
+}

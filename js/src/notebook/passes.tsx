@@ -1,0 +1,223 @@
+/** The Passes panel: the list, each stage's check, the editor, undo and Copy as code. */
+import { CopyButton, copyText, formatBytes, Menu, type MenuItem, plural } from "../index";
+import { addItems } from "./add";
+import type { Bench, Props } from "./bench";
+import { Dialog, IconButton, Traceback } from "./controls";
+import { DraftEditor, openEditor } from "./draft";
+import { askForOptions } from "./options";
+import { describeCheck, Verdict } from "./stages";
+import type { Entry, Stage } from "./state";
+
+export function PassesPanel({ bench }: Props) {
+  const { entries, stages, pending, editable, canUndo, canRedo, repairable, options } =
+    bench.state.value;
+  const draft = bench.draft.value;
+  const stuck = pending.length > 0 || stages.some((stage) => stage.problem);
+  return (
+    <div class="tg-passes">
+      {editable && (
+        <div class="tg-row">
+          <Menu label="Add pass" items={() => addItems(bench)} disabled={!!bench.locked} />
+          <IconButton
+            icon="undo"
+            label="Undo"
+            disabled={!canUndo}
+            onClick={() => bench.change("undo")}
+          />
+          <IconButton
+            icon="redo"
+            label="Redo"
+            disabled={!canRedo}
+            onClick={() => bench.change("redo")}
+          />
+          <span class="tg-spacer" />
+          <button
+            type="button"
+            class="tg-button"
+            disabled={!!bench.locked}
+            onClick={() => copyAsCode(bench)}
+          >
+            Copy as code
+          </button>
+        </div>
+      )}
+      {bench.locked && <p class="tg-muted">{bench.locked}</p>}
+      {editable && bench.locked && repairable && !options.keep_going && (
+        <button type="button" class="tg-button" onClick={() => bench.retrace({ keep_going: true })}>
+          Repair the mismatches
+        </button>
+      )}
+      {draft && (
+        <section aria-label="Editor">
+          <DraftEditor key={draft.key} bench={bench} draft={draft} />
+          <Outcome bench={bench} stage={stages.find(({ id }) => id === draft.entry)} />
+        </section>
+      )}
+      <ol class="tg-entries" aria-label="List of passes">
+        {stages
+          .filter(({ id }) => id < 0)
+          .map((stage) => (
+            <Row key={stage.id} bench={bench} stage={stage} />
+          ))}
+        {entries.map((entry) => (
+          <Row
+            key={entry.id}
+            bench={bench}
+            entry={entry}
+            stage={stages.find(({ id }) => id === entry.id)}
+          />
+        ))}
+      </ol>
+      {!entries.length && !draft && !bench.locked && (
+        <p class="tg-muted">
+          A pass rewrites the graph, and each result is run and compared with the original. Add one
+          here, or right-click a node to edit it. Your model is never changed.
+        </p>
+      )}
+      {stuck && !bench.locked && !bench.activity.value && !draft && (
+        <button type="button" class="tg-button" onClick={() => bench.change("retry")}>
+          {pending.length ? "Continue" : "Try again"}
+        </button>
+      )}
+    </div>
+  );
+}
+
+function entryItems(bench: Bench, entry: Entry): MenuItem[] {
+  const { id, label, fields, variable } = entry;
+  const configure = () =>
+    askForOptions({ bench, title: label, fields, request: ["configure", { entry: id }] });
+  const reload = () => bench.change("pick", { name: variable, entry: id });
+  return [
+    ...(fields.some((field) => !field.fixed) ? [{ label: "Configure…", run: configure }] : []),
+    { label: "Edit the source", run: () => openEditor(bench, { entry: id }) },
+    ...(variable ? [{ label: "Reload from the notebook", run: reload }] : []),
+    { label: "Remove", run: () => bench.change("remove", { entry: id }) },
+  ];
+}
+
+function Row({ bench, entry, stage }: Props & { entry?: Entry; stage?: Stage }) {
+  const { entries, shown, editable } = bench.state.value;
+  const label = entry?.label ?? stage?.label;
+  const index = entry ? entries.indexOf(entry) : -1;
+  const move = (by: number) => () => bench.change("move", { entry: entry?.id, index: index + by });
+  const editing = entry !== undefined && bench.draft.value?.entry === entry.id;
+  return (
+    <li class="tg-entry" aria-current={stage && stage.id === shown ? "step" : undefined}>
+      <div class="tg-entry-head">
+        {entry && (
+          <input
+            type="checkbox"
+            aria-label={`Use ${label}`}
+            checked={entry.enabled}
+            disabled={!editable}
+            onChange={() => bench.change("switch", { entry: entry.id, on: !entry.enabled })}
+          />
+        )}
+        <button
+          type="button"
+          class="tg-entry-label"
+          title={label}
+          disabled={!stage?.made}
+          onClick={() => stage && bench.view(stage.id)}
+        >
+          {label}
+        </button>
+        {stage && <Verdict stage={stage} />}
+        <span class="tg-spacer" />
+        {entry && editable && (
+          <>
+            <IconButton
+              icon="up"
+              label={`Move ${label} up`}
+              disabled={index === 0}
+              onClick={move(-1)}
+            />
+            <IconButton
+              icon="down"
+              label={`Move ${label} down`}
+              disabled={index === entries.length - 1}
+              onClick={move(1)}
+            />
+            <Menu label={`More for ${label}`} icon="more" items={() => entryItems(bench, entry)} />
+          </>
+        )}
+      </div>
+      {entry && !entry.enabled && <div class="tg-muted">Switched off</div>}
+      {!editing && <Outcome bench={bench} stage={stage} />}
+    </li>
+  );
+}
+
+function Outcome({ bench, stage }: Props & { stage?: Stage }) {
+  if (!stage) return null;
+  const { made, problem, printed } = stage;
+  const { stages } = bench.state.value;
+  const before = stages[stages.indexOf(stage) - 1]?.made;
+  const check = made?.check;
+  // The lowered stage's limits hold for every later one, and need saying once.
+  const limits = check?.limits.filter((limit) => !before?.check?.limits.includes(limit)) ?? [];
+  const reveal = async (node: number) => {
+    await bench.view(stage.id);
+    if (bench.state.value.shown === stage.id) bench.kernel.select(node);
+  };
+  return (
+    <div class="tg-outcome">
+      {made && (
+        <div class="tg-muted">
+          {plural(made.ops, "op")}
+          {before && made.ops !== before.ops && ` (${signed(made.ops - before.ops)})`}
+          {` · ${formatBytes(made.weights)} of weights`}
+          {stage.id >= 0 && !made.changed && " · changed nothing"}
+        </div>
+      )}
+      {!made && !problem && <div class="tg-muted">Not run yet</div>}
+      {check && <div class={check.ok ? "tg-muted" : "tg-problem"}>{describeCheck(check)}</div>}
+      {check?.node != null && (
+        <button type="button" class="tg-button" onClick={() => reveal(check.node as number)}>
+          Show the first node that differs
+        </button>
+      )}
+      {limits.map((limit) => (
+        <div key={limit} class="tg-limit">
+          {limit}
+        </div>
+      ))}
+      {problem && (
+        <div class="tg-problem" role="alert">
+          {problem.message}
+        </div>
+      )}
+      <Traceback text={problem?.traceback} />
+      {printed && <pre class="tg-code tg-printed">{printed}</pre>}
+    </div>
+  );
+}
+
+function signed(difference: number): string {
+  return `${difference < 0 ? "−" : "+"}${Math.abs(difference).toLocaleString("en")}`;
+}
+
+async function copyAsCode(bench: Bench) {
+  const code = await bench.work("Writing the code", (work) =>
+    work.ask<{ cell: string; stage: string | null }>("code"),
+  );
+  if (!code) return;
+  const copied = await copyText(code.cell);
+  bench.dialog.value = (
+    <Dialog
+      bench={bench}
+      title="The stage on screen, as code"
+      dismiss="Close"
+      buttons={<CopyButton text={code.cell} />}
+    >
+      <p class="tg-muted">{copied && "Copied. "}This cell rebuilds it with no widget.</p>
+      <pre class="tg-code">{code.cell}</pre>
+      {code.stage && (
+        <p class="tg-muted">
+          While this widget is open, the stage is also <code class="tg-mono">{code.stage}</code>
+        </p>
+      )}
+    </Dialog>
+  );
+}

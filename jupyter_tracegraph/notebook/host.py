@@ -1,0 +1,70 @@
+"""What can be known of the program that runs the notebook."""
+
+import os
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from IPython.core.getipython import get_ipython
+
+
+def has_kernel() -> bool:
+    return _kernel() is not None
+
+
+def _kernel() -> Any:
+    return getattr(get_ipython(), "kernel", None)
+
+
+def under_voila() -> bool:
+    served = os.environ.get("SERVER_SOFTWARE", "").startswith("voila")
+    return served or "VOILA_REQUEST_URL" in os.environ or "VOILA_PREHEAT" in os.environ
+
+
+def namespace() -> dict[str, Any]:
+    """The notebook's variables."""
+    shell = get_ipython()
+    return shell.user_ns if shell else vars(sys.modules["__main__"])
+
+
+def notebook_folder() -> Path:
+    """Where the notebook is. That is not the working directory after a %cd."""
+    notebook = Path(os.environ.get("JPY_SESSION_NAME", ""))
+    return notebook.parent if notebook.is_absolute() and notebook.parent.is_dir() else Path.cwd()
+
+
+def on_subshell() -> bool:
+    """Whether this message was delivered on a thread of its own, beside the one that runs cells."""
+    return has_kernel() and threading.current_thread() is not threading.main_thread()
+
+
+def cell_is_running() -> bool:
+    """Whether, seen from a subshell, the main thread is inside a cell."""
+    if not on_subshell():
+        return False
+    main = sys._current_frames().get(threading.main_thread().ident or 0)
+    return any(frame.f_code.co_name == "do_execute" for frame, _ in traceback.walk_stack(main))
+
+
+def on_main_thread(work: Callable[[], None]) -> None:
+    """Run `work` where cells run: now, or from a subshell as soon as that thread is free.
+
+    Tracing and torch.export set process-wide state, so they must never overlap with a cell.
+    """
+    if not on_subshell():
+        work()
+        return
+
+    def interruptibly() -> None:
+        # Between messages the kernel ignores interrupts.
+        before = signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            work()
+        finally:
+            signal.signal(signal.SIGINT, before)
+
+    _kernel().io_loop.add_callback(interruptibly)

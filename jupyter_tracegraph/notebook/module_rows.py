@@ -1,0 +1,72 @@
+"""Which modules get a bar of their own in a chart."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from ..graph import Graph
+
+ROWS = 22
+# More numbered siblings of one type than this share their rows: `layers.*.mlp`.
+ALIKE = 8
+
+Path = tuple[str, ...]
+
+
+def module_rows(graph: Graph, amounts: Mapping[str, float]) -> dict[str, str]:
+    """The row of each module in `amounts`. The heaviest modules are split while there is room."""
+    stacks = _stacks(graph)
+    paths = {module: _starred(module, stacks) for module in amounts}
+    depth = dict.fromkeys(amounts, 0)
+
+    def row(module: str, deeper: int = 0) -> Path:
+        return paths[module][: depth[module] + deeper]
+
+    finished: set[Path] = set()
+    while True:
+        rows: dict[Path, list[str]] = defaultdict(list)
+        for module in amounts:
+            rows[row(module)].append(module)
+        weight = {path: sum(amounts[module] for module in rows[path]) for path in rows}
+        candidates = [path for path in rows if path not in finished]
+        if not candidates:
+            break
+        heaviest = max(candidates, key=weight.__getitem__)
+        finished.add(heaviest)
+        parts = {row(module, 1) for module in rows[heaviest]}
+        # One bar that holds most of the total says nothing, so it is split whatever it takes.
+        if len(rows) + len(parts) - 1 <= ROWS or weight[heaviest] > sum(weight.values()) / 2:
+            for module in rows[heaviest]:
+                depth[module] += 1
+
+    ranked = sorted(rows, key=weight.__getitem__, reverse=True)
+    rest = set(ranked[ROWS - 1 :] if len(ranked) > ROWS else ())
+    parents = {path[:end] for path in rows for end in range(len(path))}
+
+    def label(path: Path) -> str:
+        if path in rest:
+            return f"{len(rest)} others"
+        return (".".join(path) or graph.name) + (" itself" if path in parents else "")
+
+    return {module: label(row(module)) for module in amounts}
+
+
+def _stacks(graph: Graph) -> set[str]:
+    """The modules that hold a long run of numbered children of one type."""
+    children: dict[str, dict[str, str]] = defaultdict(dict)
+    for group in graph.groups:
+        parent, _, name = group.path.rpartition(".")
+        if name.isdigit():
+            children[parent][name] = group.type
+    return {
+        parent
+        for parent, types in children.items()
+        if len(types) > ALIKE and len(set(types.values())) == 1
+    }
+
+
+def _starred(module: str, stacks: set[str]) -> Path:
+    names = module.split(".") if module else []
+    return tuple(
+        "*" if name.isdigit() and ".".join(names[:index]) in stacks else name
+        for index, name in enumerate(names)
+    )

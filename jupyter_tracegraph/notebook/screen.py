@@ -1,0 +1,49 @@
+"""What one widget has on screen, apart from how it gets to the page."""
+
+import functools
+from collections.abc import Callable
+
+from ..graph import Graph
+from ..graph.diff import Diff
+from ..trace import Comparison, Trace
+from .downloads import Downloads
+from .workbench import Workbench
+
+Subject = Trace | Comparison
+
+
+class Screen:
+    def __init__(self, subject: Subject, editable: bool, progress: Callable[[str], None]) -> None:
+        self.comparison = subject if isinstance(subject, Comparison) else None
+        # A comparison draws its second trace, with the first one's nodes put back.
+        self.given: Trace = subject.b if isinstance(subject, Comparison) else subject
+        self.editable = editable
+        self.progress = progress
+        self.bench = Workbench(self.given)
+        self.downloads = Downloads()
+        # Whether a stage is drawn with its differences from the stage before.
+        self.marking = False
+        # Goes up each time that the page is sent another graph.
+        self.number = 0
+        # A stage that is rebuilt has a new graph, so the graph is part of the key.
+        self._changes = functools.lru_cache(1)(_changes)
+
+    @property
+    def trace(self) -> Trace:
+        return self.bench.shown
+
+    @property
+    def changes(self) -> Diff | None:
+        """How the stage on screen differs from the one before."""
+        return self._changes(self.trace, self.trace.graph) if self.trace.previous else None
+
+    @property
+    def marks(self) -> Diff | None:
+        """The differences that are drawn."""
+        if self.comparison is not None:
+            return self.comparison.diff
+        return self.changes if self.marking else None
+
+
+def _changes(stage: Trace, graph: Graph) -> Diff:
+    return stage.changes()
