@@ -119,21 +119,29 @@ class Node:
 
     `facts` holds what is true of few nodes, as plain data:
 
-    escape     "branch", "number" or "numpy": the op hands a tensor's value to Python
+    escape     "branch", "number" or "numpy": the op hands a tensor's value to Python. It has no
+               outputs, and a Ref to it in another node's `after` stands for that value
+    returns    True: a value that escaped comes back here
     value      what an escape returned, or what a constant holds, when that is small
-    origin     of a constant: "attribute" (a plain tensor attribute of a module), "unregistered"
-               (state of a module kept in a plain container) or "external" (made before the run,
-               or by code that cannot be seen). `source` is the assignment, when it was found
+    origin     "attribute" (a constant that is a plain attribute of a module), "unregistered" (the
+               state of a module kept in a plain container) or "external" (a constant from anywhere
+               else). `source` is the assignment, when it was found
+    attribute  the name of that attribute or container
     aliases    the other names of a tied parameter
+    same       True: the op returned its input as it was
     no_grad    True: it ran with gradients off, on a tensor that requires them
     autocast   the dtype that the op computed in, under autocast
     random     True: it drew random numbers
-    function   True: the node stands for a custom autograd.Function, or its backward
-    script     True: it ran inside TorchScript
+    function   True: the node stands for a custom autograd.Function, or its backward. The ops
+               inside come before it, and `after` has those that made its results
+    script     True: it ran inside TorchScript or other compiled code
+    library    of an operator that is not ATen's: "torchvision"
     collective True: it talks to other ranks
     mismatch   why the op would fail on the simulated device
-    repair     under keep_going, (ref, dtype or device) for each input that was converted
-    expected   of a backward node: for each output, the TensorInfo its gradient should match
+    repair     under keep_going, (ref, dtype or device name) for each input that was converted
+    repaired   the error that the repair did away with
+    targets    of a backward node: for each output, the forward node whose gradient it is, or None
+    expected   of a custom backward: for each output, the TensorInfo that it should match
     grad_of    of a backward node: the id of the leaf whose gradient it accumulates
     """
 

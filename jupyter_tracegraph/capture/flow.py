@@ -1,0 +1,192 @@
+"""Data flow: which node made each live tensor, and which writes have reached it since."""
+
+import weakref
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from ..graph import Node, Opaque, Ref, TensorInfo, dtype_name
+from . import torch_private, values
+from .tensors import PLAIN, Region, describe, memory_of, overlap, region_of
+from .trees import operands
+
+_AS_THEY_ARE = frozenset(
+    [int, float, bool, complex, str, type(None), type(...)]
+    + [torch.dtype, torch.device, torch.layout, torch.memory_format, torch.qscheme]
+)
+# A longer list of numbers is data, and not a setting.
+_LONGEST_LIST = 64
+
+
+class Write(NamedTuple):
+    ref: Ref
+    region: Region | None
+    # All writes to this memory before this index are ancestors of `ref`, or `ref` itself.
+    covers: int
+
+
+class Memory:
+    """One storage."""
+
+    __slots__ = ("covers", "foreign", "number", "origin", "weak", "writes")
+
+    def __init__(self, weak: Any, number: int, foreign: bool) -> None:
+        self.weak, self.number = weak, number
+        # It was there before the run, so it is the user's.
+        self.foreign = foreign
+        # The first tensor that lay in it.
+        self.origin: Ref | None = None
+        self.writes: list[Write] = []
+        # As `Write.covers`, for the op that read it last.
+        self.covers = 0
+
+
+class Seen(NamedTuple):
+    """One live tensor."""
+
+    weak: Any
+    ref: Ref
+    memory: Memory
+    # The writes before this index are in `ref` already, if they touch the tensor at all.
+    epoch: int
+    covers: int
+
+
+class Flow:
+    """The nodes so far, and the way from a tensor to them. It keeps no tensor alive."""
+
+    def __init__(self, introduce: Callable[[torch.Tensor], None]) -> None:
+        self.nodes: list[Node] = []
+        # Binds a tensor that no recorded op made.
+        self._introduce = introduce
+        self._seen: dict[int, Seen] = {}
+        self._memories: dict[int, Memory] = {}
+        self._count = 0
+        # What the options of the trace add.
+        self.device_of: Callable[[torch.Tensor], torch.device] | None = None
+        self.on_memory: Callable[[Any, torch.Tensor, bool], None] | None = None
+        self.stats = False
+        self.samples: dict[Ref, torch.Tensor] | None = None
+
+    def memory(self, tensor: torch.Tensor, foreign: bool) -> Memory:
+        """`foreign` says whose the memory is, in case this is the first sight of it."""
+        storage = memory_of(tensor)
+        memory = self._memories.get(id(storage))
+        if memory is None or memory.weak() is not storage:
+            memory = self._memories[id(storage)] = Memory(
+                weakref.ref(storage), self._count, foreign
+            )
+            self._count += 1
+            if self.on_memory:
+                self.on_memory(storage, tensor, foreign)
+        return memory
+
+    def seen(self, tensor: torch.Tensor) -> Seen | None:
+        seen = self._seen.get(id(tensor))
+        return seen if seen is not None and seen.weak() is tensor else None
+
+    def rebind(self, tensor: torch.Tensor, seen: Seen) -> None:
+        """Take `tensor` for the one that `seen` tells of."""
+        self._seen[id(tensor)] = Seen(weakref.ref(tensor), *seen[1:])
+
+    def read(self, tensor: torch.Tensor, after: list[Ref]) -> Ref:
+        """Where a tensor comes from. Writes to it through other views are added to `after`."""
+        seen = self._seen.get(id(tensor))
+        if seen is None or seen.weak() is not tensor:
+            self._introduce(tensor)
+            seen = self._seen[id(tensor)]
+        memory = seen.memory
+        if memory.writes:
+            memory.covers = _pending(tensor, seen, after)
+        return seen.ref
+
+    def write(self, tensor: torch.Tensor, ref: Ref) -> None:
+        """Note that `ref` overwrote the elements that `tensor` covers."""
+        memory = self.memory(tensor, foreign=True)
+        if memory.covers == len(memory.writes):
+            memory.covers += 1
+        memory.writes.append(Write(ref, region_of(tensor), memory.covers))
+
+    def bind(self, tensor: torch.Tensor, ref: Ref, foreign: bool = False) -> Memory:
+        """From now on `tensor` comes from `ref`."""
+        memory = self.memory(tensor, foreign)
+        if memory.origin is None:
+            memory.origin = ref
+        seen = Seen(weakref.ref(tensor), ref, memory, len(memory.writes), memory.covers)
+        self._seen[id(tensor)] = seen
+        if type(tensor) not in PLAIN:
+            for inner in torch_private.inner_tensors(tensor):
+                self.bind(inner, ref, foreign)
+        elif torch_private.is_transformed(tensor):
+            self.bind(torch_private.untransformed(tensor), ref, foreign)
+        return memory
+
+    def bind_unread(self, tensor: torch.Tensor, ref: Ref) -> Memory:
+        """As `bind`, for a tensor from outside, which depends on none of the writes so far."""
+        memory = self.bind(tensor, ref, foreign=True)
+        if memory.writes:
+            self._seen[id(tensor)] = Seen(weakref.ref(tensor), ref, memory, 0, 0)
+        return memory
+
+    def info(self, tensor: torch.Tensor, ref: Ref, memory: Memory) -> TensorInfo:
+        info = describe(tensor, memory.number)
+        if self.device_of:
+            info = info._replace(device=self.device_of(tensor))
+        if self.stats:
+            with torch_private.unobserved():
+                try:
+                    if (numbers := values.readable(tensor)) is not None:
+                        info = info._replace(stats=values.summarize(numbers))
+                        if self.samples is not None and info.dtype.is_floating_point:
+                            self.samples[ref] = values.sample(numbers)
+                except RuntimeError:  # a dtype or layout that torch cannot convert
+                    pass
+        return info
+
+    def produce(self, node: Node, tensors: list[torch.Tensor]) -> None:
+        """Make `tensors` the outputs of `node`."""
+        outputs = []
+        for index, tensor in enumerate(tensors):
+            ref = Ref(node.id, index)
+            outputs.append(self.info(tensor, ref, self.bind(tensor, ref)))
+        node.outputs = tuple(outputs)
+
+    def plain(self, value: Any, inputs: list[Ref], after: list[Ref]) -> Any:
+        """An argument as plain data. The Refs of its tensors are also added to `inputs`."""
+        if type(value) in _AS_THEY_ARE:
+            return value
+        if isinstance(value, torch.Tensor):
+            ref = self.read(value, after)
+            inputs.append(ref)
+            return ref
+        if isinstance(value, tuple | list):
+            if len(value) > _LONGEST_LIST and not operands(value[0]):
+                return Opaque(f"list of {len(value)}")
+            return tuple([self.plain(item, inputs, after) for item in value])
+        if type(value) is slice:
+            return slice(*self.plain((value.start, value.stop, value.step), inputs, after))
+        if isinstance(value, np.ndarray):
+            return Opaque(f"ndarray {dtype_name(value.dtype)}{list(value.shape)}")  # type: ignore[arg-type]
+        if isinstance(value, np.number | np.bool_):
+            return value.item()
+        if type(value) is dict:
+            return self.plain(list(value.values()), inputs, after)
+        return Opaque(value.__name__ if isinstance(value, type) else type(value).__name__)
+
+
+def _pending(tensor: torch.Tensor, seen: Seen, after: list[Ref]) -> int:
+    """Add the writes that a reader must follow, but not those that they follow themselves."""
+    writes, covers = seen.memory.writes, seen.covers
+    index, gap = len(writes) - 1, False
+    region = region_of(tensor) if index >= seen.epoch else None
+    while index >= seen.epoch and index >= covers:
+        write = writes[index]
+        if overlap(region, write.region):
+            after.append(write.ref)
+            covers = max(covers, write.covers)
+        else:
+            gap = True
+        index -= 1
+    return len(writes) if not gap and covers >= seen.epoch else covers

@@ -1,0 +1,31 @@
+"""How ops are run: as they are, or with repairs, on a simulated device, or on shapes alone."""
+
+import functools
+
+import torch
+
+from .fake import Shapes
+from .ops import Runner, run_plainly
+from .options import Options
+from .repair import run_repaired
+from .simulate import Simulation
+
+
+class Machine:
+    def __init__(self, options: Options, on_meta: bool) -> None:
+        # A model on the meta device is simply run there. Any other needs labels to go on
+        # reporting its own devices.
+        relabel = options.device is not None or (options.fake and not on_meta)
+        self.shapes = Shapes(convert=relabel) if options.fake or on_meta else None
+        self.simulation = Simulation(options.device, self.shapes) if relabel else None
+        self.device_of = self.simulation.device_of if self.simulation else None
+        layer = self.simulation or self.shapes
+        self.run: Runner = layer.run if layer else run_plainly
+        if options.keep_going:
+            self.run = functools.partial(run_repaired, self.run)
+        # Under a what-if, the moved copy of each parameter, by the id of the user's own.
+        self.stand_ins: dict[int, torch.Tensor] = {}
+
+    def original(self, tensor: torch.Tensor) -> torch.Tensor:
+        """The tensor that the model sees, where ops were given this one in its place."""
+        return self.shapes.original(tensor) if self.shapes else tensor

@@ -1,0 +1,206 @@
+"""What the user calls each module and each tensor that was there before the run."""
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from types import FrameType
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+
+from ..graph import Source
+from ..graph.model import NOTHING, Kind
+from . import frames, torch_private, trees
+from .call import type_name
+
+# How far to look into one attribute or variable, which may be a whole dataset.
+_MOST_ITEMS = 5_000
+
+
+class Name(NamedTuple):
+    kind: Kind
+    name: str
+    module: str = ""
+    source: Source | None = None
+    facts: Mapping[str, Any] = NOTHING
+
+
+def join(path: str, name: str) -> str:
+    return f"{path}.{name}" if path else name
+
+
+class Names:
+    def __init__(self, on_adopt: Callable[[nn.Module, bool], None], for_function: bool) -> None:
+        # Told of each new tree of modules before it is read, and whether it is a root.
+        self._on_adopt = on_adopt
+        # A function has as many roots as it runs. For a model, any other module is a stray.
+        self._for_function = for_function
+        self.roots: dict[str, nn.Module] = {}
+        # The modules by id, each with all of its paths.
+        self.modules: dict[int, tuple[nn.Module, list[str]]] = {}
+        self.tensors: dict[int, tuple[torch.Tensor, Name]] = {}
+        self._attributes: dict[int, tuple[Any, nn.Module, str, str]] = {}
+        self._searched = 0
+        self._variables: dict[int, Any] = {}
+
+    def add_roots(self, named: list[tuple[str, nn.Module]]) -> None:
+        """Adopt the modules that are not part of another."""
+        if len(named) > 1:
+            named = sorted(named, key=lambda entry: -sum(1 for _ in entry[1].modules()))
+        for name, module in named:
+            if id(module) not in self.modules:
+                name = name.removeprefix("self.").replace(".", "_")
+                numbered = (f"{name}_{number}" for number in itertools.count(2))
+                name = next(n for n in itertools.chain([name], numbered) if n not in self.roots)
+                self.roots[name] = module
+                self._on_adopt(module, True)
+                self.read(module, name)
+
+    def _add_stray(self, module: nn.Module, path: str, holder: nn.Module | None, name: str) -> None:
+        self._on_adopt(module, False)
+        source = frames.assignment(holder, name) if holder is not None else None
+        self.read(module, path, source, {"origin": "unregistered", "attribute": name})
+
+    def read(
+        self,
+        top: nn.Module,
+        path: str,
+        source: Source | None = None,
+        facts: Mapping[str, Any] = NOTHING,
+    ) -> None:
+        """Name a module and all that is registered under it."""
+        todo = [(top, path)]
+        visited = set()
+        while todo:
+            module, path = todo.pop()
+            paths = self.modules.setdefault(id(module), (module, []))[1]
+            if path not in paths:
+                paths.append(path)
+            if id(module) in visited:
+                continue
+            visited.add(id(module))
+            parameters, buffers, children = torch_private.slots(module)
+            for key, tensor in parameters.items():
+                if tensor is not None:
+                    self._name(tensor, Name("parameter", join(path, key), path, source, facts))
+            for key, tensor in buffers.items():
+                if tensor is not None:
+                    self._name(tensor, Name("buffer", join(path, key), path, source, facts))
+            if (original := torch_private.compiled_original(module)) is not None:
+                todo.append((original, path))
+            else:
+                named = [(c, join(path, key)) for key, c in children.items() if c is not None]
+                todo += reversed(named)
+
+    def _name(self, tensor: torch.Tensor, name: Name) -> None:
+        if (known := self.tensors.get(id(tensor))) is None:
+            self.tensors[id(tensor)] = (tensor, name)
+        elif known[1].name != name.name:
+            first = known[1]
+            aliases = (*first.facts.get("aliases", ()), name.name)
+            self.tensors[id(tensor)] = (
+                tensor,
+                first._replace(facts={**first.facts, "aliases": aliases}),
+            )
+
+    def path(self, module: nn.Module, near: str) -> str | None:
+        """A known module's path. Of several, the one that shares most with `near`."""
+        if (known := self.modules.get(id(module))) is None:
+            return None
+        paths = known[1]
+        if len(paths) == 1:
+            return paths[0]
+        return next((path for path in paths if path.startswith(f"{near}.")), paths[0])
+
+    def discover(
+        self, module: nn.Module, caller: nn.Module | None, near: str, frames_in: tuple[Any, Any]
+    ) -> str:
+        """Adopt a module that was not known until it ran inside `caller`, and return its path."""
+        children = torch_private.slots(caller)[2].items() if caller is not None else ()
+        if key := next((key for key, child in children if child is module), None):
+            self._on_adopt(module, False)
+            self.read(module, join(near, key))
+        elif found := self._attribute(module):
+            self._add_stray(found[0], found[3], found[1], found[2])
+        else:
+            self._adopt_variables(*frames_in)
+        if id(module) not in self.modules:
+            if caller is None and self._for_function:
+                self.add_roots([(type_name(module), module)])
+            else:  # made on the spot
+                self._on_adopt(module, False)
+                self.read(module, join(near, type_name(module)))
+        return self.modules[id(module)][1][0]
+
+    def _adopt_variables(self, frame: FrameType | None, stop: FrameType | None) -> None:
+        named = []
+        for name, value in frames.variables(frame, stop):
+            if id(value) not in self._variables:
+                found = list(trees.modules_in(value, name))
+                if found:
+                    self._variables[id(value)] = value
+                named += [entry for entry in found if id(entry[1]) not in self.modules]
+        if self._for_function:
+            self.add_roots(named)
+            return
+        for name, module in named:
+            # `self` of a module that was made on the spot, or one that holds the model.
+            if not any(id(inner) in self.modules for inner in module.modules()):
+                self._add_stray(module, name, None, name)
+
+    def _attribute(self, wanted: Any) -> tuple[Any, nn.Module, str, str] | None:
+        """The plain attribute that holds a tensor or module: it or its top, holder, name, path."""
+        for holder, paths in itertools.islice(list(self.modules.values()), self._searched, None):
+            seen: set[int] = set()
+            for name, value in vars(holder).items():
+                if name in torch_private.MODULE_ATTRIBUTES or isinstance(value, int | float | str):
+                    continue
+                path = join(paths[0], name)
+                for label, item in itertools.islice(trees.walk(value, path, seen), _MOST_ITEMS):
+                    if isinstance(item, torch.Tensor):
+                        self._attributes.setdefault(id(item), (item, holder, name, label))
+                for label, top in trees.modules_in(value, path):
+                    if id(top) not in self.modules:
+                        for item in itertools.chain(top.modules(), top.parameters(), top.buffers()):
+                            self._attributes.setdefault(id(item), (top, holder, name, label))
+        self._searched = len(self.modules)
+        return self._attributes.get(id(wanted))
+
+    def registered(self, tensor: torch.Tensor, module: nn.Module | None, path: str) -> Name | None:
+        """The name of a parameter or buffer, also one that was swapped into `module` just now."""
+        if known := self.tensors.get(id(tensor)):
+            return known[1]
+        if module is not None and isinstance(tensor, nn.Parameter):
+            for inner_path, inner in module.named_modules(prefix=path):
+                for key, parameter in torch_private.slots(inner)[0].items():
+                    if parameter is tensor:
+                        return Name("parameter", join(inner_path, key), inner_path)
+        return None
+
+    def search(self, tensor: torch.Tensor, frames_in: tuple[Any, Any], cell: bool) -> Name:
+        """The name of a tensor that no module known so far has registered."""
+        found = self._attribute(tensor)
+        if found and found[0] is tensor:
+            _, holder, attribute, label = found
+            facts = {"origin": "attribute", "attribute": attribute}
+            path = self.modules[id(holder)][1][0]
+            return Name("constant", label, path, frames.assignment(holder, attribute), facts)
+        if found:
+            self._add_stray(found[0], found[3], found[1], found[2])
+        else:
+            self._adopt_variables(*frames_in)
+        if known := self.tensors.get(id(tensor)):
+            return known[1]
+        label = next((name for name, item in _variables(*frames_in) if item is tensor), "")
+        if isinstance(tensor, nn.Parameter) and self._for_function:
+            return Name("parameter", label)
+        if cell and label:
+            return Name("input", label)
+        return Name("constant", label, facts={"origin": "external"})
+
+
+def _variables(frame: FrameType | None, stop: FrameType | None) -> Iterator[tuple[str, Any]]:
+    named = frames.variables(frame, stop)
+    yield from named
+    for name, value in named:
+        yield from itertools.islice(trees.walk(value, name), _MOST_ITEMS)

@@ -1,0 +1,116 @@
+"""The time, memory and arithmetic of each op."""
+
+import math
+import time
+import weakref
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from ..graph import Cost, Node
+from .flow import Flow
+from .trees import operands
+
+
+def _attention(query: Any, key: Any, value: Any) -> int:
+    return 2 * math.prod(query.shape[:-1]) * key.shape[-2] * (query.shape[-1] + value.shape[-1])
+
+
+def _recurrent(steps: Any, input_weight: Any, hidden_weight: Any) -> int:
+    return 2 * math.prod(steps.shape[:-1]) * (input_weight.numel() + hidden_weight.numel())
+
+
+# Kernels that torch's own table of formulas lacks. A backward pass is twice its forward, and for
+# flash attention half as much again, to compute the scores anew.
+_FLOPS = {
+    "_scaled_dot_product_flash_attention_for_cpu": lambda args: _attention(*args[:3]),
+    "_scaled_dot_product_flash_attention_for_cpu_backward": lambda a: _attention(*a[1:4]) * 5 // 2,
+    "mkldnn_rnn_layer": lambda args: _recurrent(*args[:3]),
+    "mkldnn_rnn_layer_backward": lambda args: 2 * _recurrent(*args[:3]),
+    "mv": lambda args: 2 * args[0].numel(),
+    "addmv": lambda args: 2 * args[1].numel(),
+    "dot": lambda args: 2 * args[0].numel(),
+}
+
+
+def _wait(devices: set[torch.device]) -> None:
+    """An accelerator runs behind Python, on any number of streams. This waits for them all."""
+    for device in devices:
+        torch.accelerator.synchronize(device)
+
+
+def _accelerators(value: Any) -> set[torch.device]:
+    return {t.device for t in operands(value) if t.device.type not in ("cpu", "meta")}
+
+
+class Meter:
+    """Adds up what the kernels of one op take. The tracer's own time is not in it."""
+
+    def __init__(self, flow: Flow) -> None:
+        from torch.utils.flop_counter import flop_registry
+
+        self._formulas = flop_registry
+        self._flow = flow
+        flow.on_memory = self._on_memory
+        self._seconds, self._flops, self._new = 0.0, 0, 0
+        self._live: Counter[str] = Counter()
+        # Weights are alive from the start, although each is first seen when an op uses it.
+        self._foreign: Counter[str] = Counter()
+        self._watching: dict[int, Any] = {}
+
+    def run(self, mode: Any, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        packet = getattr(func, "overloadpacket", None)
+        if (
+            packet is not None
+            and packet not in self._formulas
+            and torch.is_inference_mode_enabled()
+        ):
+            # Only here do whole ops such as linear get this far.
+            mode.push()
+            try:
+                result = func.decompose(*args, **kwargs)
+            finally:
+                mode.pop()
+            if result is not NotImplemented:
+                return result
+        _wait(_accelerators((args, kwargs)))
+        start = time.perf_counter()
+        result = func(*args, **kwargs)
+        _wait(_accelerators((args, result)))
+        self._seconds += time.perf_counter() - start
+        if packet in self._formulas:
+            self._flops += int(self._formulas[packet](*args, **kwargs, out_val=result))
+        elif packet is not None and packet.__name__ in _FLOPS:
+            self._flops += _FLOPS[packet.__name__](args)
+        return result
+
+    def _on_memory(self, storage: Any, tensor: torch.Tensor, foreign: bool) -> None:
+        size = storage.nbytes() if isinstance(storage, torch.UntypedStorage) else 0
+        device = str(self._flow.device_of(tensor) if self._flow.device_of else tensor.device)
+        if foreign:
+            self._foreign[device] += size
+            return
+        live, watching, key = self._live, self._watching, id(storage)
+
+        def freed(_: Any) -> None:
+            live[device] -= size
+            del watching[key]
+
+        live[device] += size
+        watching[key] = weakref.ref(storage, freed)
+        self._new += size
+
+    def take(self) -> Cost:
+        """The cost since the last call."""
+        cost = Cost(self._seconds, self._new, self._flops, dict(self._live))
+        self._seconds, self._flops, self._new = 0.0, 0, 0
+        return cost
+
+    def finish(self, nodes: Sequence[Node]) -> None:
+        self._watching.clear()
+        for node in nodes:
+            if node.cost:
+                live = Counter(node.cost.live) + self._foreign
+                node.cost = node.cost._replace(live=dict(live))

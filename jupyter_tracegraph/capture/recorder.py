@@ -1,0 +1,393 @@
+"""The torch function mode that turns each torch call into a node."""
+
+import contextlib
+import enum
+import sys
+from array import array
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import nn
+from torch.overrides import TorchFunctionMode, redispatch_function
+
+from ..graph import Node, Ref, dtype_name
+from ..graph.model import NOTHING, Phase
+from . import ops, torch_private
+from .escapes import Escapes, small_value
+from .flow import Flow
+from .machine import Machine
+from .names import Name, Names
+from .ops import Args, Kwargs, Traits
+from .options import Options
+from .profile import Meter
+from .scopes import Scopes
+from .state import Snapshot
+from .tensors import PLAIN, is_dense
+from .trees import map_operands, operands
+
+Watch = Callable[[Node, Any, Args, Kwargs, Any], None]
+
+
+class State(enum.Enum):
+    # The model's own code is running: all that it calls is recorded.
+    MODEL = enum.auto()
+    # Autograd's built-in code is running. Hooks are recorded, and its kernels are only measured.
+    ENGINE = enum.auto()
+    # A recorded op is running.
+    OP = enum.auto()
+    # The recorder itself is.
+    OURS = enum.auto()
+
+
+MODEL, ENGINE, OP, OURS = State
+
+
+def summary(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"
+
+
+class Recorder(TorchFunctionMode):
+    """The state of one recording, which the hooks in the neighbouring files share."""
+
+    def __init__(
+        self,
+        options: Options,
+        names: Names,
+        scopes: Scopes,
+        machine: Machine,
+        snapshot: Snapshot | None,
+        watch: Watch | None,
+    ) -> None:
+        super().__init__()
+        self.options, self.names, self.scopes = options, names, scopes
+        self.machine, self.watch = machine, watch
+        # None in a cell, whose effects stay.
+        self.snapshot = snapshot
+        self.flow = Flow(self._introduce)
+        self.flow.stats = options.values
+        self.flow.device_of = machine.device_of
+        self.nodes = self.flow.nodes
+        self.meter = Meter(self.flow) if options.profile else None
+        self.escapes = Escapes()
+        self.notes: dict[str, str] = {}
+        self.state = OURS
+        self.phase: Phase = "forward"
+        self.ops_left = options.max_ops
+        # For each op, its id and the number of the first grad_fn that it could have made.
+        self.op_ids, self.sequence_numbers = array("q"), array("q")
+        # The node of each exception that an op raised, by the exception's id and summary.
+        self.raised: dict[tuple[int, str], Node] = {}
+        # Collectives that ran inside the op now running.
+        self.inner: list[Ref] = []
+        # The inputs of the op now running.
+        self.running: list[Ref] = []
+        # Set by the hooks: see dispatch.py, functions.py, backward.py and modules.py.
+        self.dispatch: Any = None
+        self.functions: Any = None
+        self.backward: Any = None
+        self.modules: Any = None
+
+    @contextlib.contextmanager
+    def doing(self, state: State) -> Iterator[None]:
+        previous, self.state = self.state, state
+        try:
+            yield
+        finally:
+            self.state = previous
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Args = (), kwargs: Kwargs | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if self.state is OURS or self.state is OP:
+            return func(*args, **kwargs)
+        traits = ops.traits_of(func)
+        if stand_ins := self.machine.stand_ins:
+            args, kwargs = map_operands((args, kwargs), lambda t: stand_ins.get(id(t), t))
+        if traits.silent or (traits.name == "type" and len(args) == 1 and not kwargs):
+            return self._answer(func, traits, args, kwargs)
+        if traits.opened and all(kind in PLAIN for kind in types):
+            with self:
+                return redispatch_function(func, types, args, kwargs)
+        # The dispatch mode is there for what this one misses, and would only slow the op down.
+        popped = not self.dispatch.looks_inside and self.dispatch.pop()
+        try:
+            if traits.backward:
+                return self.backward.run(func, types, args, kwargs, sys._getframe())
+            return self.record(func, traits, args, kwargs, sys._getframe(1))
+        finally:
+            if popped:
+                self.dispatch.push()
+
+    def _answer(self, func: Any, traits: Traits, args: Args, kwargs: Kwargs) -> Any:
+        if self.snapshot and traits.name.startswith("set_"):
+            with self.doing(OURS):
+                if self.flow.memory(args[0], foreign=True).foreign:
+                    self.snapshot.before_setting(traits.name, args[0])
+        if self.machine.simulation:
+            return self.machine.simulation.answer(func, traits.name, args, kwargs, sys._getframe(2))
+        return func(*args, **kwargs)
+
+    def add(self, op: str, inputs: list[Ref], after: list[Ref], kind: Any = "op") -> Node:
+        """A new node, at the place and line that were located last."""
+        group, path, _ = self.scopes.place
+        node = Node(len(self.nodes), kind, op, group, path, self.scopes.source, (), tuple(inputs))
+        node.phase = self.phase
+        if after:
+            node.after = tuple([ref for ref in dict.fromkeys(after) if ref not in inputs])
+        self.nodes.append(node)
+        return node
+
+    def record(
+        self,
+        func: Any,
+        traits: Traits,
+        args: Args,
+        kwargs: Kwargs,
+        frame: FrameType,
+        facts: dict[str, Any] | None = None,
+    ) -> Any:
+        """Run one torch call and add its node."""
+        previous, self.state = self.state, OURS
+        try:
+            written = ops.written(traits, args, kwargs)
+            side = operands(traits.side_writes(args, kwargs)) if traits.side_writes else []
+            if self.ops_left <= 0:
+                return self._run_unrecorded(func, traits, args, kwargs, written + side)
+            if self.functions.echoes and (echo := self.functions.echo(func, traits, args, kwargs)):
+                return echo[0]
+            self.scopes.locate(frame)
+            inputs: list[Ref] = []
+            after: list[Ref] = []
+            plain = self.flow.plain
+            plain_args = tuple([plain(value, inputs, after) for value in args])
+            plain_kwargs = {key: plain(value, inputs, after) for key, value in kwargs.items()}
+            if written or side or traits.escape or traits.may_be_random:
+                self._protect(traits, args, kwargs, written + side)
+
+            facts, self.running = facts or {}, inputs
+            first_grad_fn = torch_private.next_sequence_number()
+            error = result = None
+            try:
+                result = self._run(func, traits, args, kwargs, facts)
+            except Exception as raised:
+                if torch_private.ends_recomputation(raised):
+                    raise
+                error = raised
+            results = [result] if type(result) is torch.Tensor else operands(result)
+            if not (results or written or error or traits.escape or traits.collective):
+                return result
+            if result is NotImplemented:
+                return result
+
+            if self.inner:
+                after, self.inner = after + self.inner, []
+            if side:  # a norm's statistics make it wait for its last call, but not its result
+                after = [ref for ref in after if self.nodes[ref.node].op != traits.name]
+            node = self.add(traits.name, inputs, after)
+            node.args, node.kwargs = plain_args, plain_kwargs or NOTHING
+            self.ops_left -= 1
+            self.op_ids.append(node.id)
+            self.sequence_numbers.append(first_grad_fn)
+            if self.escapes.any:
+                self._mark_return(node, traits, args, kwargs, facts)
+            if error is not None:
+                self.fail(node, error, facts)
+                try:
+                    raise error
+                finally:
+                    del error  # it holds this frame
+            if written or side:
+                self._write(node, traits, args, written, side, results)
+            elif args and result is args[0]:
+                result = results[0] = self._borrow(node, traits, result, facts)
+            self.flow.produce(node, results)
+            self._annotate(node, traits, args, kwargs, result, facts)
+            if self.watch:
+                self.watch(node, func, args, kwargs, result)
+            return result
+        finally:
+            self.state = previous
+            self.scopes.frame = None
+
+    def fail(self, node: Node, error: BaseException, facts: dict[str, Any]) -> None:
+        node.error, node.facts = summary(error), facts or NOTHING
+        self.raised.setdefault((id(error), node.error), node)
+
+    def _run(self, func: Any, traits: Traits, args: Args, kwargs: Kwargs, facts: Kwargs) -> Any:
+        self.state = OP
+        try:
+            return self.machine.run(func, traits, args, kwargs, facts)
+        finally:
+            self.state = OURS
+
+    def _run_unrecorded(
+        self, func: Any, traits: Traits, args: Args, kwargs: Kwargs, written: list[torch.Tensor]
+    ) -> Any:
+        """Past the limit the model runs on, and its state must still be put back."""
+        self.notes["limit"] = (
+            f"Recording stopped after {self.options.max_ops:,} ops, and the rest of the run is not "
+            "in the graph. Raise max_ops to see more."
+        )
+        for tensor in operands((args, kwargs)):
+            self.flow.memory(tensor, foreign=True)
+        self._protect(traits, args, kwargs, written)
+        result = self._run(func, traits, args, kwargs, {})
+        for tensor in operands(result):
+            self.flow.memory(tensor, foreign=False)
+        return result
+
+    def _protect(
+        self, traits: Traits, args: Args, kwargs: Kwargs, written: list[torch.Tensor]
+    ) -> None:
+        if self.snapshot is None:
+            return
+        # numpy can write to the array that it is given.
+        for tensor in [args[0]] if traits.escape == "numpy" else written:
+            if self.flow.memory(tensor, foreign=True).foreign:
+                self.snapshot.keep(tensor, relabelled=traits.name in ops.RELABELS)
+        if isinstance(kwargs.get("generator"), torch.Generator):
+            self.snapshot.keep_generator(kwargs["generator"])
+
+    def _mark_return(
+        self, node: Node, traits: Traits, args: Args, kwargs: Kwargs, facts: Kwargs
+    ) -> None:
+        if traits.name == "from_numpy":
+            refs = self.escapes.arrays(node)
+        else:
+            refs = self.escapes.come_back(node, (*args, *kwargs.values()))
+        if refs:
+            node.after = tuple(dict.fromkeys((*node.after, *refs)))
+            facts["returns"] = True
+
+    def _write(
+        self,
+        node: Node,
+        traits: Traits,
+        args: Args,
+        written: list[torch.Tensor],
+        side: list[torch.Tensor],
+        results: list[torch.Tensor],
+    ) -> None:
+        """Log an op's writes. A tensor that it overwrote is among its outputs, returned or not."""
+        flow = self.flow
+        if traits.name not in ops.KEEPS_VALUES:
+            node.writes = tuple([flow.read(tensor, []) for tensor in written + side])
+        places = {id(tensor): index for index, tensor in enumerate(results)}
+        for tensor in written:
+            if id(tensor) not in places:
+                places[id(tensor)] = len(results)
+                results.append(tensor)
+            if traits.name not in ops.RELABELS:
+                part = _assigned_part(*args[:2]) if traits.name == "setitem" else tensor
+                flow.write(part, Ref(node.id, places[id(tensor)]))
+        for tensor in side:
+            flow.write(tensor, Ref(node.id))
+
+    def _borrow(self, node: Node, traits: Traits, tensor: torch.Tensor, facts: Kwargs) -> Any:
+        """Deal with an op that returned its input, so that two variables name one tensor.
+
+        Later uses count as the op's result until the module call ends, unless it returns the
+        tensor. Dropout always returns it, so there the result is made a view of its own: code that
+        works in training mode cannot rely on its being the same object.
+        """
+        facts["same"] = True
+        is_leaf = tensor.requires_grad and tensor.is_leaf
+        may_differ = self.snapshot and not (self.options.backward or is_leaf)
+        if traits.name in ops.DROPOUTS and may_differ and is_dense(tensor):
+            return tensor.view_as(tensor)
+        self.scopes.stack[-1].borrowed.append((self.flow.seen(tensor), Ref(node.id)))
+        return tensor
+
+    def give_back(self, borrowed: list[tuple[Any, Ref]], result: Any) -> None:
+        """At the end of a module call, undo `_borrow` for the tensors that it does not return."""
+        returned = {id(tensor) for tensor in operands(result)}
+        passed_on = []
+        for before, ref in reversed(borrowed):
+            tensor = before.weak()
+            if id(tensor) in returned:
+                passed_on.append((before, ref))
+            elif tensor is not None and (now := self.flow.seen(tensor)) and now.ref == ref:
+                self.flow.rebind(tensor, before)
+        self.scopes.stack[-1].borrowed += reversed(passed_on)
+
+    def _annotate(
+        self, node: Node, traits: Traits, args: Args, kwargs: Kwargs, result: Any, facts: Kwargs
+    ) -> None:
+        if traits.escape:
+            facts["escape"] = traits.escape
+            if (value := small_value(result)) is not None:
+                facts["value"] = value
+            self.escapes.leave(node, traits.escape, result)
+        if traits.may_be_random and ops.is_random(traits.name, args, kwargs):
+            facts["random"] = True
+        if traits.library:
+            facts["library"] = traits.library
+            if traits.collective:
+                facts["collective"] = True
+        if not torch.is_grad_enabled() and self.phase == "forward" and not self.functions.depth:
+            if any(self.nodes[n].outputs[i].requires_grad for n, i in node.inputs):
+                facts["no_grad"] = True
+        if torch_private.any_autocast() and node.outputs:
+            first = node.outputs[0]
+            if first.dtype.is_floating_point and ops.autocast_is_on(first.device):
+                facts["autocast"] = dtype_name(first.dtype)
+        if "repair" in facts:
+            facts["repair"] = tuple([(node.inputs[index], to) for index, to in facts["repair"]])
+        if self.meter:
+            node.cost = self.meter.take()
+        if facts:
+            node.facts = facts
+
+    def add_leaf(self, tensor: torch.Tensor, name: Name) -> Node:
+        """A node for a tensor that enters the run from outside."""
+        node = self.add(name.kind, [], [], name.kind)
+        node.name, node.source, node.facts, node.phase = (
+            name.name,
+            name.source,
+            name.facts,
+            "forward",
+        )
+        if name.kind == "input":
+            node.group, node.module = 0, ""
+        elif name.module or name.kind != "constant" or name.facts["origin"] == "attribute":
+            node.module = name.module
+        ref = Ref(node.id)
+        self.flow.memory(tensor, foreign=name.kind != "input" or self.snapshot is None)
+        node.outputs = (self.flow.info(tensor, ref, self.flow.bind_unread(tensor, ref)),)
+        if name.kind == "constant" and is_dense(tensor) and tensor.is_cpu and tensor.numel() <= 8:
+            if (value := small_value(tensor.tolist())) is not None:
+                node.facts = {**node.facts, "value": value}
+        return node
+
+    def _introduce(self, tensor: torch.Tensor) -> None:
+        flow, place = self.flow, self.scopes.place
+        name = self.names.registered(tensor, place.module, place.path)
+        if name is None and torch_private.is_transformed(tensor):
+            inner = torch_private.untransformed(tensor)
+            if flow.seen(inner) is None:
+                self._introduce(inner)
+            flow.rebind(tensor, flow.seen(inner))  # type: ignore[arg-type]
+            return
+        if name is None:
+            memory = flow.memory(tensor, foreign=True)
+            if memory.origin is not None and not memory.foreign:
+                # Code that cannot be seen made a new view of a tensor of this run.
+                node = self.add("alias", [memory.origin], [write.ref for write in memory.writes])
+                flow.produce(node, [tensor])
+                return
+            if self.scopes.groups[place.group].kind == "optimizer":
+                kind: Any = "parameter" if isinstance(tensor, nn.Parameter) else "constant"
+                name = Name(kind, "optimizer state", facts={"origin": "external"})
+            else:
+                name = self.names.search(tensor, self.scopes.user_frames, self.snapshot is None)
+        self.add_leaf(tensor, name)
+
+
+def _assigned_part(tensor: torch.Tensor, index: Any) -> torch.Tensor:
+    """The view that `tensor[index] = ...` overwrites, or all of it if the index makes no view."""
+    parts = index if isinstance(index, tuple) else (index,)
+    basic = all(type(part) in (int, slice, type(None), type(...)) for part in parts)
+    return tensor.detach()[index] if basic and is_dense(tensor) and not operands(index) else tensor

@@ -1,0 +1,171 @@
+"""Recording a call, harmlessly, or a cell, whose effects stay."""
+
+import contextlib
+import dataclasses
+import itertools
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+
+from ..graph import Ref, TracegraphError
+from . import torch_private, trees, values
+from .backward import grad_fns
+from .call import Call
+from .frames import user_source
+from .options import Options
+from .recorder import OURS, Watch
+from .session import Recording, Session, Subject
+from .what_if import move_inputs
+
+Samples = dict[Ref, torch.Tensor]
+
+
+def record(call: Call, options: Options, watch: Watch | None = None) -> Recording:
+    """Run a call and record it. An exception of the model's is in the result."""
+    if options.dtype is None:
+        return _record(call, options, watch, None)
+    plain_samples: Samples = {}
+    samples: Samples = {}
+    as_it_is = dataclasses.replace(options, device=None, dtype=None, profile=False)
+    plain = _record(call, as_it_is, None, plain_samples).graph
+    recording = _record(call, options, watch, samples)
+    values.mark_drift(recording.graph, samples, plain, plain_samples)
+    graph = dataclasses.replace(recording.graph, reference=plain)
+    return dataclasses.replace(recording, graph=graph)
+
+
+def _record(
+    call: Call, options: Options, watch: Watch | None, samples: Samples | None
+) -> Recording:
+    modules = [module for _, module in call.reachable()]
+    inputs = [tensor for _, tensor in call.inputs()]
+    weights = (next(itertools.chain(m.parameters(), m.buffers()), None) for m in modules)
+    on_meta = any(t is not None and t.is_meta for t in itertools.chain(inputs, weights))
+    subject = Subject(call.name, call.source, call.owner, call.model, on_meta=on_meta)
+    recording = _attempt(call, subject, options, watch, samples)
+    failure = recording.graph.failure
+    if failure and failure.ours and any(tensor.is_meta for tensor in inputs):
+        # Libraries check the values of inputs such as masks, but not if those are FakeTensors.
+        second = _attempt(call, subject, options, watch, samples, fake_inputs=True)
+        recording = recording if second.error else second
+    call.remember_modes(recording.roots.values())
+    return recording
+
+
+def _attempt(
+    call: Call,
+    subject: Subject,
+    options: Options,
+    watch: Watch | None,
+    samples: Samples | None,
+    fake_inputs: bool = False,
+) -> Recording:
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(call.context())
+        if options.backward:
+            stack.enter_context(torch.inference_mode(False))
+        session = Session(subject, options, sys._getframe(), watch)
+        stack.callback(session.close)
+        snapshot = session.snapshot
+        assert snapshot is not None
+        stack.callback(snapshot.restore)
+        session.recorder.flow.samples = samples
+
+        args, kwargs = call.fresh()
+        try:
+            session.names.add_roots(call.reachable())
+            if options.what_if:
+                args, kwargs = move_inputs((args, kwargs), options, session.machine)
+        except (RuntimeError, TypeError, ValueError) as error:
+            wanted = " and ".join(str(x) for x in (options.device, options.dtype) if x is not None)
+            if not wanted:
+                raise
+            raise TracegraphError(
+                f"{subject.title} cannot be moved to {wanted}: {error}"
+            ) from error
+        if fake_inputs:
+            args, kwargs = _faked((args, kwargs), session)
+        session.add_inputs(call.inputs((args, kwargs)))
+
+        output = None
+        first_grad_fn = torch_private.next_sequence_number()
+        try:
+            with session.recording():
+                output = call.model(*args, **kwargs)
+                session.add_outputs(output)
+                if options.backward:
+                    _run_backward(output, session, first_grad_fn)
+        except Exception as error:
+            session.fail(error)
+            session.release_error()
+
+        def detach(tensor: torch.Tensor) -> torch.Tensor:
+            if torch_private.is_fake(tensor):
+                return torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")
+            return tensor.detach().clone() if snapshot.will_restore(tensor) else tensor.detach()
+
+        return session.finish(trees.replace(output, detach))
+
+
+def _faked(inputs: Any, session: Session) -> Any:
+    fake, simulation = torch_private.faker(), session.machine.simulation
+
+    def change(tensor: torch.Tensor) -> torch.Tensor:
+        faked = fake(tensor) if tensor.is_meta else tensor
+        if simulation:
+            simulation.label(faked, simulation.device_of(tensor))
+        return faked
+
+    return trees.replace(inputs, change)
+
+
+def _run_backward(output: Any, session: Session, first_grad_fn: int) -> None:
+    """Backward from the output's `loss`, or else from the sum of its floating tensors."""
+    recorder = session.recorder
+    with recorder.doing(OURS):
+        loss = output.get("loss") if isinstance(output, Mapping) else getattr(output, "loss", None)
+        tensors = [tensor for _, tensor in trees.leaves(output if loss is None else loss)]
+        roots = [
+            t for t in tensors if t.requires_grad and (t.is_floating_point() or t.is_complex())
+        ]
+        if not roots:
+            recorder.notes["no-backward"] = (
+                "There is no backward pass to record: no output depends on a tensor that requires "
+                "a gradient."
+            )
+            return
+        # A graph from before the run, behind a cached tensor, is the user's to free.
+        older = any(torch_private.sequence_number(fn) < first_grad_fn for fn in grad_fns(roots))
+    recorder.phase = "backward"
+    torch.autograd.backward(roots, [torch.ones_like(root) for root in roots], retain_graph=older)
+
+
+class Cell:
+    """Holds the Recording once the block has ended."""
+
+    recording: Recording
+
+
+@contextlib.contextmanager
+def record_cell(options: Options, title: str = "cell") -> Iterator[Cell]:
+    """Record the block as it really runs. Its exception propagates, and is in the result too."""
+    if options.what_if or options.fake or options.backward:
+        raise TracegraphError(
+            "A cell runs as it is written, so device, dtype, fake and backward do not apply. "
+            "Use them on a call: %tracegraph model(x)"
+        )
+    block = sys._getframe(2)
+    subject = Subject(title, user_source(block), is_cell=True)
+    session, cell = Session(subject, options, block.f_back or block), Cell()
+    del block
+    try:
+        with session.recording():
+            yield cell
+    except Exception as error:
+        session.fail(error)
+        raise
+    finally:
+        cell.recording = session.finish(None)
+        session.close()

@@ -1,0 +1,196 @@
+"""One recording from start to finish: the hooks that it needs, and the Graph that it leaves."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import nn
+
+from ..graph import Failure, Graph, Node, Ref, Source
+from . import frames, torch_private, trees
+from .backward import Backward
+from .dispatch import Dispatch
+from .fake import lacks_values
+from .functions import Functions
+from .machine import Machine
+from .modules import Modules
+from .names import Name, Names
+from .options import Options
+from .patches import active
+from .recorder import MODEL, OURS, Recorder, Watch, summary
+from .roots import settle_roots
+from .scopes import Place, Scope, Scopes
+from .simulate import is_our_limit
+from .state import Snapshot
+from .tensors import describe
+from .what_if import move_model
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    graph: Graph
+    # What the call returned, detached.
+    output: Any
+    error: Exception | None
+    # The root modules that ran, by the first part of their paths: "" for the model itself.
+    roots: dict[str, nn.Module]
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What is recorded."""
+
+    title: str
+    source: Source | None
+    # The module that is called, or whose method is. None for a function or a cell.
+    owner: nn.Module | None = None
+    callee: Any = None
+    is_cell: bool = False
+    on_meta: bool = False
+
+
+class Session:
+    def __init__(
+        self, subject: Subject, options: Options, frame: FrameType, watch: Watch | None = None
+    ) -> None:
+        """`frame` is the first frame outside the run."""
+        self._subject, self._options = subject, options
+        self.machine = Machine(options, subject.on_meta)
+        altered = options.what_if or self.machine.shapes is not None
+        self.snapshot = None if subject.is_cell else Snapshot(attributes=altered)
+        self.names = Names(self._adopt, for_function=subject.owner is None)
+        top = Scope(frame, Place(0, "", subject.owner), subject.source)
+        self._scopes = Scopes(self.names, top, subject.title)
+        self.recorder = recorder = Recorder(
+            options, self.names, self._scopes, self.machine, self.snapshot, watch
+        )
+        recorder.dispatch, recorder.backward = Dispatch(recorder), Backward(recorder)
+        recorder.functions = Functions(recorder)
+        recorder.modules = Modules(recorder, subject.callee, self._materialized)
+        self._outer_error = sys.exception()
+        self._failure: Failure | None = None
+        self.error: Exception | None = None
+
+    def _adopt(self, module: nn.Module, is_root: bool) -> None:
+        if self.snapshot:
+            self.snapshot.add(module.modules())
+            if is_root and self._options.what_if:
+                move_model(module, self._options, self.machine)
+
+    def _materialized(self, module: nn.Module) -> None:
+        if self.snapshot:
+            self.snapshot.add([module], again=True)
+            if self._options.what_if:
+                move_model(module, self._options, self.machine)
+        self.names.read(module, self._scopes.place.path)
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        recorder, outer = self.recorder, active.recorder
+        with contextlib.ExitStack() as stack:
+            if outer is not None:  # a trace inside a trace is no part of it
+                stack.enter_context(outer.doing(OURS))
+            if "torch._dynamo" in sys.modules:
+                stack.enter_context(torch.compiler.set_stance("force_eager"))
+            # TorchScript would fuse ops, and remember what it saw.
+            stack.enter_context(torch.jit.optimized_execution(False))
+            stack.callback(setattr, active, "recorder", outer)
+            active.recorder = recorder
+            if self.machine.simulation:
+                stack.enter_context(self.machine.simulation.driver())
+            stack.enter_context(recorder.modules.followed())
+            stack.enter_context(recorder.functions.followed())
+            stack.enter_context(torch_private.pushed(recorder.dispatch))
+            stack.enter_context(recorder)
+            stack.enter_context(recorder.doing(MODEL))
+            yield
+
+    def add_inputs(self, named: list[tuple[str, torch.Tensor]]) -> None:
+        recorder, flow = self.recorder, self.recorder.flow
+        for name, tensor in named:
+            if id(tensor) in self.names.tensors:
+                continue
+            first = flow.seen(tensor)
+            flow.memory(tensor, foreign=isinstance(tensor, nn.Parameter))
+            node = recorder.add_leaf(tensor, Name("input", name, source=self._subject.source))
+            if first:  # one tensor under two names: whatever reads it reads both
+                flow.rebind(tensor, first)
+                flow.write(tensor, Ref(node.id))
+        if recorder.meter:
+            recorder.meter.take()
+
+    def add_outputs(self, output: Any) -> None:
+        recorder, flow = self.recorder, self.recorder.flow
+        if "limit" in recorder.notes:
+            return
+        with recorder.doing(OURS):
+            self._scopes.place, self._scopes.source = self._scopes.stack[0].place, None
+            for name, tensor in trees.leaves(output):
+                after: list[Ref] = []
+                ref = flow.read(tensor, after)
+                node = recorder.add("output", [ref], after, "output")
+                node.name, node.source = name, flow.nodes[ref.node].source
+                node.outputs = (flow.info(tensor, Ref(node.id), flow.memory(tensor, False)),)
+
+    def fail(self, error: Exception) -> None:
+        """Note the exception that ended the run."""
+        keys = [(id(cause), summary(cause)) for cause in frames.causes(error)]
+        raised = self.recorder.raised
+        node = next((raised[key] for key in keys if key in raised), None) or self._raise_node(error)
+        simulation = self.machine.simulation
+        ours = (self.machine.shapes is not None and lacks_values(error)) or bool(
+            simulation and simulation.target and is_our_limit(error, simulation.target)
+        )
+        text = frames.format_traceback(error)
+        self._failure = Failure(type(error).__name__, str(error), text, node.id, ours)
+        self.error = error
+
+    def _raise_node(self, error: Exception) -> Node:
+        recorder, scopes = self.recorder, self._scopes
+        inputs = [Ref(node.id) for node in recorder.nodes if node.kind == "input"]
+        key = (id(error), summary(error))
+        scopes.place, inputs = recorder.modules.raised.get(key, (scopes.stack[0].place, inputs))
+        scopes.source = frames.raised_at(error) or self._subject.source
+        node = recorder.add("raise", inputs, [])
+        node.error = key[1]
+        return node
+
+    def release_error(self) -> None:
+        if self.error is not None:
+            frames.release(self.error, self._outer_error)
+
+    def finish(self, output: Any) -> Recording:
+        recorder, machine = self.recorder, self.machine
+        if recorder.meter:
+            recorder.meter.finish(recorder.nodes)
+        used = {node.name for node in recorder.nodes if node.kind == "parameter"}
+        unused = {}
+        for tensor, name in self.names.tensors.values():
+            if (
+                name.kind == "parameter"
+                and name.name not in used
+                and not nn.parameter.is_lazy(tensor)
+            ):
+                info = describe(tensor)
+                device = machine.device_of(tensor) if machine.device_of else info.device
+                unused[name.name] = info._replace(device=device)
+        groups, roots = self._scopes.groups, dict(self.names.roots)
+        if self._subject.owner is None:
+            roots, groups, unused = settle_roots(roots, recorder.nodes, groups, unused)
+        options = self._options.plain()
+        options |= {"fake": True} if machine.shapes else {}
+        options |= {"cell": True} if self._subject.is_cell else {}
+        notes = tuple(recorder.notes.items())
+        graph = Graph(
+            self._subject.title, recorder.nodes, groups, self._failure, options, notes, unused
+        )
+        return Recording(graph, output, self.error, roots)
+
+    def close(self) -> None:
+        """Break the cycles among the parts, so that what they hold is freed at once."""
+        for part in (self._scopes, self.names, self.recorder.flow, self.recorder, self):
+            vars(part).clear()

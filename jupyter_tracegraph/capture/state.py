@@ -1,0 +1,235 @@
+"""Undoing what a run does to the user's model and to the random number generators."""
+
+import contextlib
+import random
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn.parameter import is_lazy
+from torch.overrides import TorchFunctionMode
+
+from . import ops, torch_private
+from .tensors import is_dense, memory_of, region_of
+from .trees import operands
+
+# Buffers up to this size are copied before the run, since an op may write to one unannounced.
+# Larger ones, and parameters, are copied just before a write that is announced.
+_SMALL_BUFFER = 1 << 16
+
+
+class RandomState:
+    """The global generators of torch, numpy and Python, as they are now."""
+
+    def __init__(self) -> None:
+        self._cpu = torch.get_rng_state()
+        self._python = random.getstate()
+        self._numpy = np.random.get_state()
+        self._accelerators = {
+            kind: kind.get_rng_state_all()
+            for kind in (torch.cuda, torch.xpu)
+            if kind.is_initialized()
+        }
+        self._mps = torch.mps.get_rng_state() if torch.backends.mps.is_available() else None
+
+    def restore(self) -> None:
+        torch.set_rng_state(self._cpu)
+        random.setstate(self._python)
+        np.random.set_state(self._numpy)
+        for kind, states in self._accelerators.items():
+            kind.set_rng_state_all(states)
+        if self._mps is not None:
+            torch.mps.set_rng_state(self._mps)
+
+
+class _KeptTensor(NamedTuple):
+    tensor: torch.Tensor
+    # The same memory with the old shape, and with a version counter of its own.
+    alias: torch.Tensor
+    elements: torch.Tensor | None
+    version: int | None
+    requires_grad: bool
+    is_leaf: bool
+    relabelled: bool
+
+
+class _KeptModule(NamedTuple):
+    module: nn.Module
+    training: bool
+    attributes: dict[str, Any]
+    slots: list[dict[str, Any]]
+
+
+def _same(now: Mapping[str, Any], then: dict[str, Any]) -> bool:
+    if len(now) != len(then):
+        return False
+    return all(name in then and then[name] is value for name, value in now.items())
+
+
+def _is_freed(tensor: torch.Tensor) -> bool:
+    """Sharded training frees the storage of a parameter that it will gather again."""
+    return is_dense(tensor) and not tensor.untyped_storage().nbytes()
+
+
+class Snapshot:
+    """Keeps the old state of whatever is about to change, and puts it back."""
+
+    def __init__(self, attributes: bool = False) -> None:
+        # Whether to restore the modules' plain attributes too. They are restored anyway where a
+        # buffer was replaced: the length of a cache must go on matching the cache.
+        self._attributes = attributes
+        self._random = RandomState()
+        self._modules: dict[int, _KeptModule] = {}
+        self._tensors: list[_KeptTensor] = []
+        self._copied: set[Any] = set()
+        self._grads: dict[int, tuple[torch.Tensor, torch.Tensor | None]] = {}
+        self._generators: dict[torch.Generator, torch.Tensor] = {}
+
+    def add(self, modules: Iterable[nn.Module], again: bool = False) -> None:
+        for module in modules:
+            if id(module) in self._modules and not again:
+                continue
+            slots = [dict(slot.items()) for slot in torch_private.slots(module)]
+            training = getattr(module, "training", False)  # a frozen script module has none
+            self._modules[id(module)] = _KeptModule(module, training, dict(vars(module)), slots)
+            for buffer in slots[1].values():
+                if buffer is not None and is_dense(buffer) and buffer.nbytes <= _SMALL_BUFFER:
+                    self.keep(buffer)
+
+    def keep(self, tensor: torch.Tensor, relabelled: bool = False) -> None:
+        """Call before a write to the tensor's elements, or else to its description."""
+        if is_lazy(tensor):
+            return
+        while torch_private.is_transformed(tensor):
+            tensor = torch_private.untransformed(tensor)
+        alias, elements = tensor.data, None
+        key = (id(memory_of(tensor)), region_of(tensor) or id(tensor))
+        if not relabelled and key not in self._copied:
+            self._copied.add(key)
+            elements = None if tensor.is_meta or _is_freed(tensor) else alias.clone()
+        state = (torch_private.version(tensor), tensor.requires_grad, tensor.is_leaf)
+        self._tensors.append(_KeptTensor(tensor, alias, elements, *state, relabelled))
+        if (base := torch_private.view_base(tensor)) is not None and base.is_leaf:
+            # A write through a view can give its base a history.
+            state = (torch_private.version(base), base.requires_grad, True)
+            self._tensors.append(_KeptTensor(base, base.data, None, *state, False))
+
+    def keep_grad(self, leaf: torch.Tensor) -> None:
+        if id(leaf) not in self._grads and (leaf.is_leaf or leaf.retains_grad):
+            self._grads[id(leaf)] = (leaf, leaf.grad)
+            if leaf.grad is not None:
+                self.keep(leaf.grad)
+
+    def keep_generator(self, generator: torch.Generator) -> None:
+        if generator not in self._generators:
+            self._generators[generator] = generator.get_state()
+
+    def before_setting(self, name: str, tensor: torch.Tensor) -> None:
+        """Call before an assignment to an attribute of a tensor."""
+        if name == "set_grad":
+            self.keep_grad(tensor)
+        elif name == "set_requires_grad":
+            self.keep(tensor, relabelled=True)
+
+    def will_restore(self, tensor: torch.Tensor) -> bool:
+        memory = id(memory_of(tensor))
+        return any(key[0] == memory for key in self._copied)
+
+    def restore(self) -> None:
+        with torch_private.unobserved(), contextlib.ExitStack() as steps:
+            # Each step runs even if an interrupt ends the one before it.
+            steps.callback(self._random.restore)
+            steps.callback(self._restore_tensors)
+            steps.callback(self._restore_modules)
+
+    def _restore_modules(self) -> None:
+        for module, training, attributes, slots in self._modules.values():
+            if hasattr(type(module), "reshard"):
+                # FSDP swaps parameters itself, and must know which ones are in place.
+                module.reshard()  # type: ignore[operator]
+            replaced = self._attributes
+            for slot, old in zip(torch_private.slots(module), slots, strict=True):
+                if not _same(slot, old):
+                    replaced = True
+                    if isinstance(slot, dict):
+                        slot.clear()
+                    for name, value in old.items():
+                        slot[name] = value
+            if replaced:
+                own = vars(module)
+                for name in own.keys() - attributes.keys():
+                    del own[name]
+                own.update(attributes)
+            if getattr(module, "training", False) != training:
+                module.training = training
+
+    def _restore_tensors(self) -> None:
+        for kept in reversed(self._tensors):
+            _put_back(kept)
+        for leaf, grad in self._grads.values():
+            leaf.grad = grad
+        for generator, state in self._generators.items():
+            generator.set_state(state)
+        self._tensors.clear()
+
+
+def _put_back(kept: _KeptTensor) -> None:
+    tensor, alias, elements = kept[:3]
+    if elements is not None and not _is_freed(alias):
+        # Comparing first spares memory that is read-only, or shared with another process.
+        comparable = is_dense(alias) and alias.itemsize > 1
+        if not (comparable and torch.equal(alias, elements)):
+            with torch.inference_mode(alias.is_inference()):
+                alias.copy_(elements)
+    if kept.relabelled or (not is_dense(tensor) and tensor.layout is torch.sparse_coo):
+        tensor.data = alias
+    if kept.is_leaf and not tensor.is_leaf and torch_private.view_base(tensor) is None:
+        tensor.detach_()
+    if tensor.requires_grad != kept.requires_grad and tensor.is_leaf:
+        tensor.requires_grad_(kept.requires_grad)
+    if kept.version is not None and kept.version != torch_private.version(tensor):
+        torch_private.set_version(tensor, kept.version)
+
+
+class _WriteGuard(TorchFunctionMode):
+    """Tells a Snapshot of writes to the modules' own tensors, when nothing is being recorded."""
+
+    def __init__(self, snapshot: Snapshot, modules: list[nn.Module]) -> None:
+        super().__init__()
+        self._snapshot = snapshot
+        owned = operands([list(vars(module).values()) for module in modules])
+        self._memories = {id(memory): memory for memory in map(memory_of, owned)}
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        traits = ops.traits_of(func)
+        if not traits.silent:
+            side = operands(traits.side_writes(args, kwargs)) if traits.side_writes else []
+            for tensor in ops.written(traits, args, kwargs) + side:
+                if id(memory_of(tensor)) in self._memories:
+                    self._snapshot.keep(tensor, relabelled=traits.name in ops.RELABELS)
+        return func(*args, **kwargs)
+
+
+@contextlib.contextmanager
+def preserved(
+    roots: Iterable[nn.Module], *, guard: bool = True, attributes: bool = False
+) -> Iterator[None]:
+    """Undo what the block does to these modules' weights and modes, and to the global generators.
+
+    With `guard` off no torch function mode is entered, and only small buffers are safe from writes.
+    With `attributes`, plain attributes are put back too.
+    """
+    modules = [module for root in roots for module in root.modules()]
+    snapshot = Snapshot(attributes)
+    try:
+        with torch_private.unobserved():
+            snapshot.add(modules)
+        with _WriteGuard(snapshot, modules) if guard else contextlib.nullcontext():
+            yield
+    finally:
+        snapshot.restore()

@@ -1,0 +1,141 @@
+"""Every private torch API that recording relies on. Each has a test of what it is used for."""
+
+from collections.abc import Callable, Iterator, MutableMapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import nn
+from torch.utils import _device
+from torch.utils._python_dispatch import TorchDispatchMode
+
+# Turns off every torch function mode and override, for bookkeeping that must not be recorded.
+unobserved = torch._C.DisableTorchFunction
+# The number that autograd will give to the next grad_fn made on this thread.
+next_sequence_number = torch.autograd._get_sequence_nr
+any_autocast = torch._C._is_any_autocast_enabled
+is_transformed = torch._C._functorch.is_functorch_wrapped_tensor
+untransformed = torch._C._functorch.get_unwrapped
+
+# (owner, attribute) of the methods that are wrapped while a run is recorded.
+MODULE_CALL = (nn.Module, "_call_impl")
+MODULE_CALL_CODE = nn.Module._call_impl.__code__
+FUNCTION_CONTEXT = torch.autograd.function.BackwardCFunction
+AUTOCAST_CHECK = (torch.cuda.amp.common, "amp_definitely_not_available")
+
+# The attributes that every module has.
+MODULE_ATTRIBUTES = frozenset(vars(nn.Module()))
+
+
+class DispatchMode(TorchDispatchMode):
+    """A dispatch mode that does not import dynamo, and sets no flag that other threads see."""
+
+    supports_higher_order_operators = True
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+    def push(self) -> None:
+        torch._C._push_on_torch_dispatch_stack(self)
+
+    def pop(self) -> bool:
+        """Leave the stack, if this mode is on top of it."""
+        depth = torch._C._len_torch_dispatch_stack()
+        if depth and torch._C._get_dispatch_stack_at(depth - 1) is self:
+            torch._C._pop_torch_dispatch_stack(None)
+            return True
+        return False
+
+
+def slots(module: nn.Module) -> tuple[MutableMapping[str, Any], ...]:
+    """A module's own parameters, buffers and children, by name."""
+    return module._parameters, module._buffers, module._modules
+
+
+def compiled_original(module: nn.Module) -> nn.Module | None:
+    """The module that torch.compile wrapped."""
+    children = module._modules
+    return children["_orig_mod"] if "_orig_mod" in children else None  # noqa: SIM401
+
+
+def initialize_lazy(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """Do now what a lazy module does at the start of its first call."""
+    lazy: Any = module
+    lazy._infer_parameters(module, args, kwargs)
+
+
+def awaits_initialization(module: nn.Module) -> bool:
+    return "_initialize_hook" in vars(module)
+
+
+def version(tensor: torch.Tensor) -> int | None:
+    return None if tensor.is_inference() else tensor._version
+
+
+def set_version(tensor: torch.Tensor, number: int) -> None:
+    torch._C._autograd._unsafe_set_version_counter((tensor,), (number,))
+
+
+def view_base(tensor: torch.Tensor) -> torch.Tensor | None:
+    return tensor._base
+
+
+def inner_tensors(tensor: torch.Tensor) -> list[torch.Tensor]:
+    """The tensors that a wrapper subclass, such as DTensor, keeps its data in."""
+    flatten = getattr(tensor, "__tensor_flatten__", None)
+    inner = [getattr(tensor, name) for name in flatten()[0]] if flatten else []
+    return [item for item in inner if isinstance(item, torch.Tensor)]
+
+
+def default_device() -> torch.device | None:
+    """The device of an enclosing `with torch.device(...)`, without initializing it."""
+    return _device.CURRENT_DEVICE
+
+
+def operator(func: Any) -> tuple[str, str, list[Any]] | None:
+    """The library, name and schemas of an operator of torch.ops. None for anything else."""
+    if isinstance(func, torch._ops.OpOverload):
+        return func.namespace, func.overloadpacket.__name__, [func._schema]
+    if isinstance(func, torch._ops.OpOverloadPacket):
+        library, name = func._qualified_op_name.split("::")
+        return library, name, list(func._schemas.values())
+    return None
+
+
+def sequence_number(grad_fn: Any) -> int:
+    return grad_fn._sequence_nr()
+
+
+def expected_gradient(grad_fn: Any, slot: int) -> tuple[torch.Size, torch.dtype, torch.device]:
+    """The shape, dtype and device that autograd wants for one input of `grad_fn`."""
+    wanted = grad_fn._input_metadata[slot]
+    return torch.Size([] if wanted.is_nested_tensor else wanted.shape), wanted.dtype, wanted.device
+
+
+def function_class(context: Any) -> Any:
+    """The autograd.Function that a ctx belongs to."""
+    return context._forward_cls
+
+
+def ends_recomputation(error: BaseException) -> bool:
+    """Checkpointing raises this from inside an op once it has all that it needs."""
+    return type(error).__name__ == "_StopRecomputationError"
+
+
+def faker() -> Callable[[torch.Tensor], torch.Tensor]:
+    """A function that makes FakeTensors, on which libraries skip their checks of values."""
+    return torch._subclasses.FakeTensorMode(allow_non_fake_inputs=True).from_tensor
+
+
+def is_fake(tensor: torch.Tensor) -> bool:
+    return isinstance(tensor, torch._subclasses.FakeTensor)
+
+
+@contextmanager
+def pushed(mode: DispatchMode) -> Iterator[None]:
+    mode.push()
+    try:
+        yield
+    finally:
+        mode.pop()
