@@ -1,0 +1,17 @@
+"""Timing rivals side by side, so that a change in the machine's load falls on all of them."""
+
+import statistics
+import time
+from collections.abc import Callable
+
+
+def seconds(run: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    run()
+    return time.perf_counter() - start
+
+
+def medians(rounds: int = 9, **rivals: Callable[[], object]) -> dict[str, float]:
+    """The median seconds of each rival, run in turn for `rounds` rounds after one to warm up."""
+    times = [{name: seconds(run) for name, run in rivals.items()} for _ in range(rounds + 1)]
+    return {name: statistics.median(round_[name] for round_ in times[1:]) for name in rivals}
