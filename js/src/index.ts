@@ -1,6 +1,7 @@
 /** The explorer, and the pieces that a host builds its own panels from. */
 export type * from "./api";
+export { mount } from "./mount";
 export { CopyButton, copyText } from "./ui/copy";
 export { formatBytes, formatCount, formatSeconds, plural } from "./ui/format";
-export { Icon, type IconName } from "./ui/icon";
+export { Icon, IconButton, type IconName } from "./ui/icon";
 export { Menu, Popup } from "./ui/menu";

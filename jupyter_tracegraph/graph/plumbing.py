@@ -58,5 +58,7 @@ def _only_rearranges(graph: Graph, node: Node) -> bool:
         return False  # Indexing by a tensor is a gather.
     if (name not in RESHAPES and name not in CONVERSIONS) or name == "copy" or not node.outputs:
         return False
+    if graph.nodes[node.inputs[0][0]].kind in ("parameter", "buffer"):
+        return False  # Its card is the only place where the weight shows.
     before, after = graph.tensor(node.inputs[0]), node.outputs[0]
     return (before.dtype, before.device) == (after.dtype, after.device)

@@ -34,3 +34,26 @@ export function Icon({ name }: { name: IconName }) {
     </svg>
   );
 }
+
+interface ButtonProps {
+  icon: IconName;
+  label: string;
+  /** Disabled, but it keeps the focus, which a disabled button would drop. */
+  idle?: boolean;
+  onClick: () => void;
+}
+
+export function IconButton({ icon, label, idle, onClick }: ButtonProps) {
+  return (
+    <button
+      type="button"
+      class="tg-button tg-icon-button tg-quiet"
+      aria-label={label}
+      aria-disabled={idle || undefined}
+      title={label}
+      onClick={() => idle || onClick()}
+    >
+      <Icon name={icon} />
+    </button>
+  );
+}

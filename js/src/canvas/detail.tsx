@@ -1,0 +1,160 @@
+/** The drawing close up, in SVG. Only what is near the view is in the document. */
+import { useComputed, useSignalEffect } from "@preact/signals";
+import { useRef } from "preact/hooks";
+import { type Drawing, labelsOf, overlaps } from "../scene/drawing";
+import { shorten } from "../scene/face";
+import { type Card, isFrame, type Link, type Rect, type Shape } from "../scene/scene";
+import { useStore } from "../state/store";
+import type { Look } from "./look";
+import { arrowPath, linePath } from "./paths";
+import { CardShape, FrameShape } from "./shapes";
+
+/** Zoomed out further than this, shapes on edges cannot be read. */
+const LABEL_ZOOM = 0.45;
+/** Of a card's far links, this many are drawn when it is pointed at. */
+const MOST_FAR = 200;
+const ORDER = ["dim", "", "up", "down", "info", "warning", "error", "hover"];
+
+/** The view with a margin, snapped to a grid so that most moves leave it as it was. */
+function surroundings({ x, y, width, height }: Rect): string {
+  const cell = 2 ** Math.ceil(Math.log2(Math.max(width, height, 600) / 4));
+  const [left, top] = [x, y].map((at) => (Math.floor(at / cell) - 1) * cell);
+  const [across, down] = [width, height].map((size) => (Math.ceil(size / cell) + 3) * cell);
+  return JSON.stringify({ x: left, y: top, width: across, height: down });
+}
+
+export function Detail({ look }: { look: Look }) {
+  const { camera } = useStore();
+  const world = useRef<SVGGElement>(null);
+  const near = useComputed(() => surroundings(camera.visible.value));
+  const labelled = useComputed(() => camera.pose.value.zoom >= LABEL_ZOOM);
+  const transform = ({ x, y, zoom } = camera.pose.peek()) => `translate(${x} ${y}) scale(${zoom})`;
+  // Panning moves one element and renders nothing.
+  useSignalEffect(() => {
+    const pose = camera.pose.value;
+    world.current?.setAttribute("transform", transform(pose));
+  });
+
+  const { drawing } = look;
+  const area: Rect = JSON.parse(near.value);
+  const cards = drawing.cards.filter((card) => overlaps(card, area));
+  const frames = drawing.frames.filter((frame) => frame.parent && overlaps(frame, area));
+  const links = drawing.links.filter((link) => !link.far && overlaps(link.bounds, area));
+  return (
+    <svg class="tg-detail" role="presentation">
+      <g ref={world} transform={transform()}>
+        <g>
+          {frames.map((frame) => (
+            <FrameShape key={frame.item} frame={frame} look={look} />
+          ))}
+        </g>
+        <Links links={links} tone={look.emphasis.link} drawing={drawing} />
+        {labelled.value && (
+          <g class="tg-labels">
+            {labelsOf(drawing, cards).map(({ x, y, text }) => (
+              <text key={`${x},${y}`} class="tg-t-small" x={x} y={y + 9}>
+                {text}
+              </text>
+            ))}
+            {cards.map((card) => (
+              <Stubs key={card.item} card={card} drawing={drawing} />
+            ))}
+          </g>
+        )}
+        <g>
+          {cards.map((card) => (
+            <CardShape key={card.item} card={card} look={look} />
+          ))}
+        </g>
+        <Pointed look={look} />
+      </g>
+    </svg>
+  );
+}
+
+/** One path for each tone, lit ones on top. */
+function Links(props: { links: Link[]; tone: (link: Link) => string; drawing: Drawing }) {
+  const { direction } = props.drawing;
+  const tones = props.links.map(props.tone);
+  return (
+    <g>
+      {ORDER.map((tone) => {
+        const links = props.links.filter((_, index) => tones[index] === tone);
+        const lines = (far: boolean) =>
+          links.map((link) => (link.far === far ? linePath(link, direction) : "")).join("");
+        return (
+          links.length > 0 && (
+            <g key={tone} class={`tg-links tg-${tone || "plain"}`} data-links={links.length}>
+              <path d={lines(false)} />
+              <path class="tg-far" d={lines(true)} />
+              <path
+                class="tg-arrows"
+                d={links.map((link) => arrowPath(link, direction)).join("")}
+              />
+            </g>
+          )
+        );
+      })}
+    </g>
+  );
+}
+
+/** The links of the card under the pointer, and the far ones of whatever is lit. */
+function Pointed({ look }: { look: Look }) {
+  const store = useStore();
+  const { drawing, emphasis } = look;
+  const linksOf = (shape: Shape | null | undefined) =>
+    shape && !isFrame(shape) ? [...shape.into, ...shape.out] : [];
+  const onPath = store.finding.value === null ? [] : drawing.links;
+  const lit = [...linksOf(look.selected), ...onPath.filter((l) => emphasis.link(l) !== "dim")];
+  const far = lit.filter((link) => link.far).slice(0, MOST_FAR);
+  const hovered = store.hovered.value === look.selected ? [] : linksOf(store.hovered.value);
+  return (
+    <g class="tg-pointed">
+      <Links links={far} tone={emphasis.link} drawing={drawing} />
+      <Links links={hovered.slice(0, MOST_FAR)} tone={() => "hover"} drawing={drawing} />
+    </g>
+  );
+}
+
+/** Says, at both its ends, that a link was left out of the layout. */
+function Stubs({ card, drawing }: { card: Card; drawing: Drawing }) {
+  const into = card.into.filter((link) => link.far).map((link) => link.from);
+  const out = card.out.filter((link) => link.far).map((link) => link.to);
+  if (!into.length && !out.length) return null;
+  const words = (word: string, others: Card[]) =>
+    others.length > 1
+      ? `${word} ${others.length} more`
+      : shorten(
+          `${word} ${others[0].face.title}`,
+          "small",
+          drawing.measure,
+          Math.max(60, card.width / 2 - 18),
+        );
+  const { x, y, width, height } = card;
+  const ends: [Card[], string, number, number, number][] =
+    drawing.direction === "TB"
+      ? [
+          [into, "from", x + 7, y - 10, y - 3],
+          [out, "to", x + 7, y + height + 1, y + height + 10],
+        ]
+      : [
+          [into, "from", x + 7, y - 10, y - 3],
+          [out, "to", x + Math.max(7, width - 70), y + height + 1, y + height + 10],
+        ];
+  return (
+    <g class="tg-stubs">
+      {ends.map(
+        ([others, word, left, top, baseline]) =>
+          others.length > 0 && (
+            <g key={word}>
+              <path d={`M${left} ${top}v8m-2.5-3l2.5 3 2.5-3`} />
+              <text x={left + 5} y={baseline}>
+                {words(word, others)}
+              </text>
+            </g>
+          ),
+      )}
+    </g>
+  );
+}

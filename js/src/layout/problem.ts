@@ -1,0 +1,58 @@
+/**
+ * What the page asks of the layout worker, and what it gets back.
+ *
+ * Here y always runs along the flow and x across it. For a horizontal layout the page swaps them.
+ */
+
+/** Stands for the box's own boundary, as a wire's source or as one of its targets. */
+export const OUTSIDE = -1;
+
+export interface Block {
+  width: number;
+  height: number;
+  /** For an open box: the index of its own problem, which decides its size. */
+  inner?: number;
+  /** A model input stays at the top. */
+  pinned?: boolean;
+}
+
+/** One value on its way from a block to all that read it. */
+export interface Wire {
+  /** The same in every box that the value passes through. */
+  id: number;
+  from: number;
+  to: number[];
+  /** The size of the label at its start. */
+  label?: [width: number, height: number];
+}
+
+export interface Problem {
+  blocks: Block[];
+  wires: Wire[];
+  padding: { top: number; bottom: number; left: number; right: number };
+  /** Room to leave on either side of the wires that come in, for the two halves of the title. */
+  title: [left: number, right: number];
+  minHeight: number;
+  /** How many boxes are around this one. */
+  depth: number;
+}
+
+export interface Solution {
+  width: number;
+  height: number;
+  /** x, y, width and height of each block. */
+  blocks: [number, number, number, number][];
+  /** For each wire and each of its targets, the points x, y, x, y... */
+  routes: number[][][];
+}
+
+export interface Request {
+  id: number;
+  /** Inner boxes come before those around them; the last is the root. */
+  problems: Problem[];
+  /** How long a column may be before it wraps, or else the window that the whole should fit. */
+  wrap: { limit: number } | { width: number; height: number };
+}
+
+export type Reply =
+  { id: number; solutions: Solution[]; limit: number } | { id: number; error: string };

@@ -1,0 +1,13 @@
+import type { Reply, Request } from "./problem";
+import { solve } from "./solve";
+
+self.onmessage = ({ data }: MessageEvent<Request>) => {
+  let reply: Reply;
+  try {
+    const { solutions, limit } = solve(data);
+    reply = { id: data.id, solutions, limit };
+  } catch (error) {
+    reply = { id: data.id, error: String(error) };
+  }
+  self.postMessage(reply);
+};

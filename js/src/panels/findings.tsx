@@ -1,0 +1,103 @@
+import type { Graph } from "../data/graph";
+import { chooseFinding, reveal } from "../state/actions";
+import { useStore } from "../state/store";
+import { CopyButton } from "../ui/copy";
+import { plural } from "../ui/format";
+import { Icon } from "../ui/icon";
+import { Buttons, Facts, nodeName, Paged, SourceLines } from "./parts";
+
+export function Findings({ graph }: { graph: Graph }) {
+  const { findings, failure } = graph.data;
+  const explained = findings.some((finding) => finding.traceback);
+  return (
+    <>
+      {failure && !explained && (
+        <div class="tg-note tg-error">
+          <b>{failure.type}</b>: {failure.message}
+          <Traceback text={failure.traceback} />
+        </div>
+      )}
+      {!failure && !findings.length && <p class="tg-empty">Nothing looks wrong in this run.</p>}
+      <Paged
+        items={findings.map((_, index) => index)}
+        page={30}
+        row={(index) => <Entry key={index} graph={graph} index={index} />}
+      />
+    </>
+  );
+}
+
+function Traceback({ text }: { text: string }) {
+  return (
+    <details class="tg-traceback">
+      <summary>Traceback</summary>
+      <pre class="tg-code">{text}</pre>
+    </details>
+  );
+}
+
+function Entry({ graph, index }: { graph: Graph; index: number }) {
+  const store = useStore();
+  const finding = graph.data.findings[index];
+  const { severity, message, source, fix, cause, node, symptoms } = finding;
+  const chosen = store.finding.value === index;
+  const actions = (chosen && store.options.findingActions?.(finding, index)) || [];
+  // The finding stays chosen, so that its path stays lit.
+  const end = (id: number | null) =>
+    id !== null && (
+      <button
+        type="button"
+        class="tg-link"
+        onClick={() => {
+          store.selected.value = id;
+          void reveal(store, [id]);
+        }}
+      >
+        {nodeName(graph, id)}
+      </button>
+    );
+  return (
+    <div class={`tg-finding tg-${severity}`} data-chosen={chosen || undefined}>
+      <button
+        type="button"
+        class="tg-finding-head"
+        aria-expanded={chosen}
+        onClick={() => chooseFinding(store, chosen ? null : index)}
+      >
+        <Icon name={severity} />
+        <span>
+          <span class="tg-finding-message">{message}</span>
+          <span class="tg-finding-where">
+            {severity} · {finding.rule}
+            {source >= 0 && !chosen && ` · ${graph.data.sources[source][2]}`}
+          </span>
+        </span>
+      </button>
+      {chosen && (
+        <div class="tg-finding-body">
+          {source >= 0 && <SourceLines graph={graph} source={source} context={1} />}
+          {fix && (
+            <div class="tg-fix">
+              <div class="tg-heading">Fix</div>
+              {finding.fixIsCode ? <pre class="tg-code">{fix}</pre> : <p>{fix}</p>}
+            </div>
+          )}
+          {(fix || actions.length > 0) && (
+            <div class="tg-row">
+              {fix && <CopyButton text={fix} label="Copy fix" />}
+              <Buttons items={actions} />
+            </div>
+          )}
+          <Facts
+            rows={[
+              ["begins at", cause !== node && end(cause)],
+              ["shows at", end(node)],
+              ["and at", symptoms.length > 1 && plural(symptoms.length - 1, "other node")],
+            ]}
+          />
+          {finding.traceback && <Traceback text={finding.traceback} />}
+        </div>
+      )}
+    </div>
+  );
+}

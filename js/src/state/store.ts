@@ -1,0 +1,164 @@
+/** One explorer's state, and the step from a change of view to a new drawing. */
+import { batch, computed, signal } from "@preact/signals";
+import { createContext } from "preact";
+import { useContext } from "preact/hooks";
+import type { ColorBy, Direction, MenuItem, Options } from "../api";
+import { leanFlow, wholeFlow } from "../data/flow";
+import type { Graph } from "../data/graph";
+import { search } from "../data/search";
+import { NodeSet } from "../data/sets";
+import type { Item } from "../data/tree";
+import { LayoutClient } from "../layout/client";
+import { type Drawing, place } from "../scene/drawing";
+import { type Folding, folding } from "../scene/folding";
+import { buildScene, type Shape } from "../scene/scene";
+import { pose } from "../scene/wiring";
+import { measure } from "../ui/measure";
+import { Camera } from "./camera";
+
+/** Narrower than this, the panel goes under the graph. */
+const WIDE = 900;
+/** A scene of more cards than this is built in steps, with the page free between them. */
+const LARGE = 2000;
+
+const breathe = () => new Promise((resolve) => setTimeout(resolve));
+
+export class Store {
+  readonly camera = new Camera();
+  readonly layout = new LayoutClient();
+  /** The graph on screen is `drawing.graph`; this is the one being drawn. */
+  graph: Graph | null = null;
+  folding: Folding = folding([]);
+  /** False while the open boxes are still those that the kernel chose. */
+  explored = false;
+  /** How the camera was last aimed, to do again if the widget changes size before the user moves. */
+  aim: ((drawing: Drawing) => void) | null = null;
+
+  readonly drawing = signal<Drawing | null>(null);
+  /** The graph that the host last gave is on screen. */
+  readonly ready = signal(false);
+  readonly busy = signal(false);
+  readonly error = signal<string | null>(null);
+  readonly notice = signal<string | null>(null);
+
+  readonly selected = signal<Item | null>(null);
+  readonly hovered = signal<Shape | null>(null);
+  readonly finding = signal<number | null>(null);
+  readonly query = signal("");
+  readonly flags = signal<ReadonlyMap<number, string>>(new Map());
+  readonly menu = signal<{ label: string; items: MenuItem[]; at: { x: number; y: number } } | null>(
+    null,
+  );
+
+  readonly colorBy = signal<ColorBy>("dtype");
+  readonly direction = signal<Direction>("TB");
+  readonly hidePlumbing = signal(false);
+  readonly wrap = signal(true);
+  readonly height = signal(620);
+  readonly width = signal(0);
+  readonly tab = signal<string | null>(null);
+  readonly fullScreen = signal(false);
+  readonly pageIsDark = signal(false);
+  readonly theme = signal<"light" | "dark" | null>(null);
+
+  readonly wide = computed(() => this.width.value >= WIDE);
+  readonly dark = computed(() =>
+    this.theme.value ? this.theme.value === "dark" : this.pageIsDark.value,
+  );
+  readonly shown = computed(() => this.drawing.value?.graph ?? null);
+
+  /** Null while nothing is searched for. */
+  readonly found = computed(() => {
+    const graph = this.shown.value;
+    try {
+      const hits = graph && search(graph, this.query.value);
+      return hits && { hits, set: NodeSet.of(graph, hits), error: null };
+    } catch (error) {
+      return { hits: [] as number[], set: null, error: (error as Error).message };
+    }
+  });
+
+  /** How long a column may be. It is chosen with the camera, so that opening a module keeps it. */
+  private limit = Infinity;
+  private turn = 0;
+  private waiting: (() => void)[] = [];
+  private owed: { rewrap: boolean; steps: ((drawing: Drawing) => void)[] } = {
+    rewrap: false,
+    steps: [],
+  };
+
+  constructor(readonly options: Options) {
+    const view = options.view ?? {};
+    if (typeof options.height === "number") this.height.value = options.height;
+    this.colorBy.value = options.colorBy ?? view.color_by ?? "dtype";
+    this.direction.value = options.direction ?? view.direction ?? "TB";
+    this.hidePlumbing.value = options.hidePlumbing ?? view.hide_plumbing ?? false;
+    this.wrap.value = view.wrap ?? true;
+    this.theme.value = view.theme ?? null;
+  }
+
+  /**
+   * Lays the graph out as it is now folded, and then runs `after` as the new drawing appears.
+   * When a newer call overtakes this one, it takes over `after`, and both resolve together.
+   */
+  redraw(after?: (drawing: Drawing) => void, rewrap = false): Promise<void> {
+    if (after) this.owed.steps.push(after);
+    this.owed.rewrap ||= rewrap;
+    const done = new Promise<void>((resolve) => this.waiting.push(resolve));
+    const turn = ++this.turn;
+    this.busy.value = true;
+    this.draw(turn)
+      .catch((error) => {
+        if (turn === this.turn)
+          this.error.value = `The graph could not be laid out. ${error.message}`;
+      })
+      .then(() => turn === this.turn && this.finish());
+    return done;
+  }
+
+  private async draw(turn: number): Promise<void> {
+    const { graph } = this;
+    if (!graph) return;
+    const direction = this.direction.peek();
+    const flow = (this.hidePlumbing.peek() ? leanFlow : wholeFlow)(graph);
+    const scene = buildScene(graph, flow, this.folding, measure);
+    if (scene.cards.length > LARGE) await breathe();
+    if (turn !== this.turn) return;
+    const problems = pose(scene, direction, measure);
+    if (scene.cards.length > LARGE) await breathe();
+    if (turn !== this.turn) return;
+
+    const { width, height } = this.camera.room();
+    const room = direction === "TB" ? { width, height } : { width: height, height: width };
+    const kept = { limit: this.wrap.peek() ? this.limit : Infinity };
+    const wrap = this.wrap.peek() && this.owed.rewrap ? room : kept;
+    const solved = await this.layout.solve({ problems, wrap });
+    if (!solved || turn !== this.turn) return;
+
+    this.limit = solved.limit;
+    const drawing = place(scene, problems, solved.solutions, direction, measure);
+    this.camera.bounds = drawing.bounds;
+    batch(() => {
+      this.drawing.value = drawing;
+      this.hovered.value = this.error.value = null;
+      for (const step of this.owed.steps.splice(0)) step(drawing);
+    });
+  }
+
+  private finish(): void {
+    this.owed = { rewrap: false, steps: [] };
+    this.busy.value = false;
+    for (const resolve of this.waiting.splice(0)) resolve();
+  }
+
+  dispose(): void {
+    this.turn++;
+    this.layout.dispose();
+    this.finish();
+    this.graph = this.aim = null;
+    this.drawing.value = this.hovered.value = null;
+  }
+}
+
+export const StoreContext = createContext<Store>(null as unknown as Store);
+export const useStore = () => useContext(StoreContext);
