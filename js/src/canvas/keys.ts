@@ -96,7 +96,7 @@ export const BINDINGS: Binding[] = [
     keys: ["+", "-", "=", "_"],
     run: (store, index) => store.camera.zoomBy(1.25 ** sign(index)),
   },
-  { label: "F", does: "Fit", keys: ["f", "0"], run: (store) => void act.fit(store) },
+  { label: "F", does: "Fit", keys: ["f", "0"], run: (store) => void act.fitAll(store) },
   {
     label: "/",
     does: "Search",

@@ -95,7 +95,7 @@ export function CardShape({ card, look }: { card: Card; look: Look }) {
   const { item, face, width, height } = card;
   const coat = look.paint.coat(item);
   const summary = item < 0 ? summarize(graph, item) : null;
-  const device = graph.tensor(item)?.device;
+  const device = summary ? undefined : graph.tensor(item)?.device;
   const devices =
     summary?.devices ?? (device === undefined ? [] : [[device, 1] as [number, number]]);
   const kind = item < 0 ? "box" : graph.kind(item);

@@ -135,7 +135,6 @@ export function SourceLines(props: { graph: Graph; source: number; context: numb
 /** Scrolls the panel, and never the notebook, back to the top whenever `subject` changes. */
 export function useTop<T extends HTMLElement>(subject: unknown) {
   const ref = useRef<T>(null);
-  // biome-ignore lint/correctness/useExhaustiveDependencies: the subject is the trigger
   useLayoutEffect(() => ref.current?.closest(".tg-tabpanel")?.scrollTo(0, 0), [subject]);
   return ref;
 }

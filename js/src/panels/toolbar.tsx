@@ -1,6 +1,6 @@
 import type { ColorBy } from "../api";
 import { COLORINGS } from "../canvas/paint";
-import { depthOf, fit, setDepth, stepHit } from "../state/actions";
+import { depthOf, fitAll, setDepth, stepHit } from "../state/actions";
 import { viewItems } from "../state/menus";
 import { useStore } from "../state/store";
 import { Icon, IconButton } from "../ui/icon";
@@ -32,7 +32,7 @@ export function Toolbar() {
         type="button"
         class="tg-button"
         title="Show the whole graph (F)"
-        onClick={() => fit(store)}
+        onClick={() => fitAll(store)}
       >
         Fit
       </button>

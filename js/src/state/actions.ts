@@ -24,7 +24,7 @@ export function reframe(store: Store, aim: (drawing: Drawing) => void): Promise<
   return store.redraw(aim, true);
 }
 
-export const fit = (store: Store) => reframe(store, ({ bounds }) => store.camera.fit(bounds));
+export const fitAll = (store: Store) => reframe(store, ({ bounds }) => store.camera.fit(bounds));
 
 /** As much of the graph as can be read, from its beginning, or around these items. */
 export function overview(store: Store, items: Item[] = []) {
