@@ -1,0 +1,64 @@
+# Each target sets up what it needs. Python 3.11 or later and Node 20 or later must be there.
+PYTHON ?= python3
+VENV ?= .venv
+TORCH ?= torch==2.14.1 torchvision==0.29.1
+BIN := $(VENV)/bin
+BUNDLE := jupyter_tracegraph/static/viewer.js
+
+# ONNX Runtime reports its use to its makers unless this is set.
+export ORT_DISABLE_TELEMETRY := 1
+
+.PHONY: lab test test-oldest lint format bench zoo dist programs
+
+lab: $(VENV)/installed $(BUNDLE)
+	$(BIN)/jupyter lab examples/tour.ipynb
+
+test: $(VENV)/installed $(BUNDLE) programs
+	npm --prefix js test
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile
+
+# The lower end of the supported range. Tests that need torchvision are skipped.
+test-oldest:
+	$(MAKE) test VENV=.venv-oldest TORCH=torch==2.13.0
+
+lint: $(VENV)/installed js/node_modules
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	npm --prefix js run lint
+	npm --prefix js run typecheck
+
+format: $(VENV)/installed js/node_modules
+	$(BIN)/ruff check --fix .
+	$(BIN)/ruff format .
+	npm --prefix js run format
+
+bench: $(VENV)/installed $(BUNDLE) programs
+	$(BIN)/pip install --quiet torchvista==0.2.13
+	$(BIN)/python -m benchmarks.tracer
+	$(BIN)/python -m benchmarks.passes
+	$(BIN)/python -m benchmarks.explorer
+	$(BIN)/python -m benchmarks.notebook_size
+
+zoo: $(VENV)/installed
+	$(BIN)/python -m benchmarks.zoo
+	$(BIN)/python -m benchmarks.root_causes
+	$(BIN)/python -m benchmarks.zoo_export
+
+dist: $(VENV)/installed
+	$(BIN)/python -m build
+
+programs: $(VENV)/installed
+	sh tests/install_programs.sh $(BIN)/python
+
+$(VENV)/installed: pyproject.toml requirements-dev.txt | js/node_modules
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --no-compile $(TORCH) -r requirements-dev.txt -e '.[lab,onnx]'
+	touch $@
+
+js/node_modules: js/package-lock.json
+	npm --prefix js ci --no-audit --no-fund
+	touch $@
+
+$(BUNDLE): $(shell find js/src -type f) js/build.mjs js/node_modules
+	npm --prefix js run build
