@@ -216,12 +216,16 @@ class _Folder:
     def outline(self) -> Outline:
         self._place_nodes()
         numbers: dict[Hashable, int] = {}
+        contents: dict[int, int] = {}
         for group in reversed(self.graph.groups):
             items = self.items[group.id]
             self.inside[group.id] = self._nodes(items)
-            look = (group.type, group.path.translate(NO_DIGITS), group.training)
-            key = (look, *[self.signatures[item] for item in items])
-            self.signatures[~group.id] = ~numbers.setdefault(key, len(numbers))
+            inner = [item if item < 0 else self.signatures[item] for item in items]
+            key = (group.type, group.training, *[contents.get(item, item) for item in inner])
+            contents[~group.id] = ~numbers.setdefault(key, len(numbers))
+            # Neighbours fold only if their names differ by a number: q_proj and k_proj do not.
+            named = (contents[~group.id], group.path.translate(NO_DIGITS))
+            self.signatures[~group.id] = ~numbers.setdefault(named, len(numbers))
             if len(items) > 1:
                 self.items[group.id] = self._sections(self._fold(items))
 

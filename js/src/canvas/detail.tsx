@@ -6,7 +6,7 @@ import { shorten } from "../scene/face";
 import { type Card, isFrame, type Link, type Rect, type Shape } from "../scene/scene";
 import { useStore } from "../state/store";
 import type { Look } from "./look";
-import { arrowPath, linePath } from "./paths";
+import { arrowPath, strokes } from "./paths";
 import { CardShape, FrameShape } from "./shapes";
 
 /** Zoomed out further than this, shapes on edges cannot be read. */
@@ -81,7 +81,9 @@ function Links(props: { links: Link[]; tone: (link: Link) => string; drawing: Dr
       {ORDER.map((tone) => {
         const links = props.links.filter((_, index) => tones[index] === tone);
         const lines = (far: boolean) =>
-          links.map((link) => (link.far === far ? linePath(link, direction) : "")).join("");
+          [
+            ...new Set(links.flatMap((link) => (link.far === far ? strokes(link, direction) : []))),
+          ].join("");
         return (
           links.length > 0 && (
             <g key={tone} class={`tg-links tg-${tone || "plain"}`} data-links={links.length}>
@@ -131,25 +133,20 @@ function Stubs({ card, drawing }: { card: Card; drawing: Drawing }) {
           drawing.measure,
           Math.max(60, card.width / 2 - 18),
         );
-  const { x, y, width, height } = card;
-  const ends: [Card[], string, number, number, number][] =
-    drawing.direction === "TB"
-      ? [
-          [into, "from", x + 7, y - 10, y - 3],
-          [out, "to", x + 7, y + height + 1, y + height + 10],
-        ]
-      : [
-          [into, "from", x + 7, y - 10, y - 3],
-          [out, "to", x + Math.max(7, width - 70), y + height + 1, y + height + 10],
-        ];
+  const { x, y, height } = card;
+  const top = y - (card.face.badge?.kind === "times" ? 16 : 10);
+  const ends: [Card[], string, number][] = [
+    [into, "from", top],
+    [out, "to", y + height + 1],
+  ];
   return (
     <g class="tg-stubs">
       {ends.map(
-        ([others, word, left, top, baseline]) =>
+        ([others, word, at]) =>
           others.length > 0 && (
             <g key={word}>
-              <path d={`M${left} ${top}v8m-2.5-3l2.5 3 2.5-3`} />
-              <text x={left + 5} y={baseline}>
+              <path d={`M${x + 7} ${at}v8m-2.5-3l2.5 3 2.5-3`} />
+              <text x={x + 12} y={at + 8}>
                 {words(word, others)}
               </text>
             </g>

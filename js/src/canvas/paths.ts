@@ -17,8 +17,11 @@ export function pointsOf(link: Link, direction: Direction): number[] {
   return [from.x + 18, from.y + from.height, to.x + 18, to.y];
 }
 
-/** Right angles get round corners, and a step sideways becomes an S. */
-export function linePath(link: Link, direction: Direction): string {
+/**
+ * Right angles get round corners, and a step sideways becomes an S. The line comes in pieces, so
+ * that a piece which several links share can be drawn once.
+ */
+export function strokes(link: Link, direction: Direction): string[] {
   const points = pointsOf(link, direction);
   const vertical = direction === "TB";
   if (link.far) {
@@ -26,23 +29,26 @@ export function linePath(link: Link, direction: Direction): string {
     const bow = Math.min(160, 30 + Math.hypot(x1 - x0, y1 - y0) / 6);
     const [dx, dy] = vertical ? [-bow, 30] : [30, bow];
     const second = vertical ? `${n(x1 + dx)} ${n(y1 - dy)}` : `${n(x1 - dx)} ${n(y1 + dy)}`;
-    return `M${n(x0)} ${n(y0)}C${n(x0 + dx)} ${n(y0 + dy)} ${second} ${n(x1)} ${n(y1)}`;
+    return [`M${n(x0)} ${n(y0)}C${n(x0 + dx)} ${n(y0 + dy)} ${second} ${n(x1)} ${n(y1)}`];
   }
-  let path = `M${n(points[0])} ${n(points[1])}`;
+  const pieces = [];
+  let pen = `${n(points[0])} ${n(points[1])}`;
   for (let i = 2; i < points.length; i += 2) {
     const [x0, y0, x, y, x2 = x, y2 = y] = points.slice(i - 2, i + 4);
     const [dx, dy, dx2, dy2] = [n(x - x0), n(y - y0), n(x2 - x), n(y2 - y)];
+    let [way, end] = ["L", `${n(x)} ${n(y)}`];
     if (dx && dy) {
       const [mx, my] = [n((x0 + x) / 2), n((y0 + y) / 2)];
-      path += vertical ? `C${n(x0)} ${my} ${n(x)} ${my} ` : `C${mx} ${n(y0)} ${mx} ${n(y)} `;
-      path += `${n(x)} ${n(y)}`;
+      way = vertical ? `C${n(x0)} ${my} ${n(x)} ${my} ` : `C${mx} ${n(y0)} ${mx} ${n(y)} `;
     } else if ((dx && !dx2 && dy2) || (dy && !dy2 && dx2)) {
       const r = Math.min(RADIUS, Math.abs(dx + dy) / 2, Math.abs(dx2 + dy2) / 2);
-      path += `L${n(x - Math.sign(dx) * r)} ${n(y - Math.sign(dy) * r)}`;
-      path += `Q${n(x)} ${n(y)} ${n(x + Math.sign(dx2) * r)} ${n(y + Math.sign(dy2) * r)}`;
-    } else path += `L${n(x)} ${n(y)}`;
+      way = `L${n(x - Math.sign(dx) * r)} ${n(y - Math.sign(dy) * r)}Q${end} `;
+      end = `${n(x + Math.sign(dx2) * r)} ${n(y + Math.sign(dy2) * r)}`;
+    }
+    pieces.push(`M${pen}${way}${end}`);
+    pen = end;
   }
-  return path;
+  return pieces;
 }
 
 export function arrowPath(link: Link, direction: Direction): string {

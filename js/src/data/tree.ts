@@ -92,6 +92,14 @@ export class Tree {
     return above && name.startsWith(`${above}.`) ? name.slice(above.length + 1) : name;
   }
 
+  /** The name on a card. A bare index says little, so it keeps its container's name: "layer1.0". */
+  caption(box: number): string {
+    const name = this.name(box);
+    const above = /^\d/.test(name) && this.parent[box] >= 0 ? this.path(this.parent[box]) : "";
+    const container = above.match(/[^.]*[^.\d][^.]*(\.\d+)*$/)?.[0] ?? above;
+    return container ? `${container}.${name}` : name;
+  }
+
   /** The name from the model down. */
   fullName(box: number): string {
     if (this.isGroup(box)) return this.path(box) || this.name(box) || this.type(box);

@@ -1,7 +1,9 @@
 /** Lays out the inside of one box: the rows' places in their columns, and the wires' routes. */
 import { breakColumns } from "./columns";
+import { order } from "./order";
+import { position } from "./position";
 import type { Problem, Solution, Wire } from "./problem";
-import { arrange, type Cell, endOf, type Hop, type Sized, startOf } from "./rows";
+import { buildRows, type Cell, entryOf, exitOf, type Hop, type Sized } from "./rows";
 
 /** Between wires that run side by side, and the least that one keeps from a card's corner. */
 const TRACK = 7;
@@ -21,7 +23,9 @@ interface Column {
 type Ends = Map<Hop, [start: number, end: number]>;
 
 export function solveBox(problem: Problem, blocks: Sized[], limit: number, thorough: boolean) {
-  const { rows, cells, paths } = arrange(blocks, problem.wires, thorough);
+  const { rows, cells, paths } = buildRows(blocks, problem);
+  order(rows, thorough);
+  position(rows);
   const { padding } = problem;
   const hops = rows.map((row) => row.flatMap((cell) => cell.below));
   const ends = attach(rows);
@@ -124,6 +128,7 @@ export function solveBox(problem: Problem, blocks: Sized[], limit: number, thoro
       bottomOf(cell) - topOf(cell),
     ]),
     routes: paths.map((targets) => targets.map(route)),
+    turns: starts.slice(1).map((row) => crossing[row].length),
   } satisfies Solution;
 }
 
@@ -136,7 +141,8 @@ function centre(column: Column, spare: number): void {
 function attach(rows: Cell[][]): Ends {
   const ends: Ends = new Map();
   const cells = rows.flat();
-  for (const cell of cells) for (const hop of cell.below) ends.set(hop, [startOf(hop), endOf(hop)]);
+  for (const cell of cells)
+    for (const hop of cell.below) ends.set(hop, [cell.x + exitOf(hop), hop.to.x + entryOf(hop)]);
   const spread = (cell: Cell, hops: Hop[], side: 0 | 1) => {
     const groups = new Map<Wire, Hop[]>();
     for (const hop of hops) groups.set(hop.wire, [...(groups.get(hop.wire) ?? []), hop]);

@@ -21,7 +21,7 @@ export function breakColumns(heights: number[], wires: number[], limit: number):
       height += heights[start];
       const slack = 1 - height / length;
       const misfit = slack > 0 ? 0.5 * slack ** 2 : -5 * slack + 8 * slack ** 2;
-      const cost = best[start] + 1 + misfit + 0.22 * Math.max(0, crossing - 1);
+      const cost = best[start] + 1 + misfit + 0.6 * Math.max(0, crossing - 1);
       if (cost < best[end]) [best[end], previous[end]] = [cost, start];
       if (slack < -1 && best[end] < Infinity) break;
     }

@@ -29,6 +29,8 @@ export interface Wire {
 export interface Problem {
   blocks: Block[];
   wires: Wire[];
+  /** Pairs of blocks whose link is not drawn. The second still goes below the first. */
+  after: [number, number][];
   padding: { top: number; bottom: number; left: number; right: number };
   /** Room to leave on either side of the wires that come in, for the two halves of the title. */
   title: [left: number, right: number];
@@ -44,6 +46,8 @@ export interface Solution {
   blocks: [number, number, number, number][];
   /** For each wire and each of its targets, the points x, y, x, y... */
   routes: number[][][];
+  /** How many wires go round from one column to the next, at each such turn. */
+  turns: number[];
 }
 
 export interface Request {

@@ -33,8 +33,8 @@ function solveAll(problems: Problem[], limit: number, thorough: boolean): Soluti
       to.map((block) => [block, blocks[block]?.entries?.get(id)]),
     ]);
     const sizes = blocks.map(({ width, height, pinned }) => [width, height, pinned]);
-    const { padding, title, minHeight } = problem;
-    const key = JSON.stringify([sizes, wires, padding, title, minHeight, thorough]);
+    const { after, padding, title, minHeight } = problem;
+    const key = JSON.stringify([sizes, wires, after, padding, title, minHeight, thorough]);
     // Most boxes are too short to wrap, whatever the limit.
     let solution = remembered.get(key) ?? solveBox(problem, blocks, Infinity, thorough);
     remembered.set(key, solution);
@@ -55,19 +55,21 @@ export function solve({ problems, wrap }: Request): { solutions: Solution[]; lim
   };
   if ("limit" in wrap) return attempt(wrap.limit);
 
-  const zoom = ({ width, height }: Solution) =>
-    Math.min(1, wrap.width / width, wrap.height / height);
+  // The zoom at which all of it fits, less a little for each turn, since turns are harder to follow.
+  const score = ({ whole, solutions }: ReturnType<typeof attempt>) => {
+    const turns = solutions.flatMap((solution) => solution.turns);
+    const effort = turns.reduce((sum, wires) => sum + 0.02 + 0.12 * (wires - 1), 0);
+    const zoom = Math.min(1, wrap.width / whole.width, wrap.height / whole.height);
+    return zoom * (turns.length ? Math.max(0.6, 0.94 - effort) : 1);
+  };
   let best = attempt(Infinity);
-  // One column is easier to follow, so wrapping has to earn its place.
-  let score = zoom(best.whole) * 1.15;
   const area = best.whole.width * best.whole.height;
   const square = Math.max(wrap.height, Math.sqrt((area * wrap.height) / wrap.width));
-  const limits = blocks > 300 ? [square] : [1.8, 1.5, 1.3, 1.15, 1, 0.85].map((f) => f * square);
-  if (blocks <= 300 && square > wrap.height * 1.2) limits.push(square * 0.7, wrap.height);
-  for (const limit of limits) {
-    if (score >= 1) break;
-    const tried = attempt(Math.round(limit));
-    if (zoom(tried.whole) > score * 1.02) [best, score] = [tried, zoom(tried.whole)];
+  const factors = blocks > 300 ? [1] : [1.9, 1.65, 1.45, 1.3, 1.15, 1, 0.85, 0.7];
+  for (const factor of factors) {
+    if (score(best) >= 0.92) break;
+    const tried = attempt(Math.round(square * factor));
+    if (score(tried) > score(best) * 1.01) best = tried;
   }
   return best;
 }

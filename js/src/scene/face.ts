@@ -83,13 +83,14 @@ function nodeWords(graph: Graph, node: number, read: boolean) {
   }
   const names = [];
   for (let box = graph.group[node]; box > 0 && tree.size(box) === 1; box = tree.parent[box]) {
-    names.unshift(tree.name(box));
+    names.unshift(tree.size(tree.parent[box]) === 1 ? tree.name(box) : tree.caption(box));
   }
+  const module = names.filter(Boolean).join(".");
+  const subtitle = kind === "op" ? module : kind;
   const remark = graph.remarks(node).filter(([, badge]) => badge);
   return {
     title: graph.title(node),
-    subtitle:
-      kind === "op" ? names.filter(Boolean).join(".") : graph.title(node) === kind ? "" : kind,
+    subtitle: subtitle === graph.title(node) ? "" : subtitle,
     badge: remark.length ? { kind: remark[0][0], text: remark.map((r) => r[1]).join(", ") } : null,
     lines,
     corner: tensor ? graph.data.devices[tensor.device].name : "",
@@ -103,7 +104,7 @@ function boxWords(graph: Graph, box: number) {
   const first = tree.order[tree.start[box]];
   const counts = [ops ? plural(ops, "op") : plural(tree.size(box), graph.kind(first))];
   if (parameters) counts.push(`${formatCount(parameters)} params`);
-  const [name, type] = [tree.name(box), tree.type(box)];
+  const [name, type] = [tree.caption(box), tree.type(box)];
   const times = tree.kind(box) === "repeat" && `×${tree.items(box).length}`;
   return {
     title: name || type,
@@ -163,9 +164,9 @@ export function frameHeading(
   const times = tree.kind(box) === "repeat" ? tree.items(box).length : 0;
   const turn = instance === box ? "" : `#${tree.indexAt(box, tree.start[instance]) + 1}`;
   const own =
-    tree.name(instance) && tree.name(instance) !== tree.name(box)
-      ? tree.name(instance)
-      : `${tree.name(box)} ${turn}`.trim();
+    tree.caption(instance) && tree.caption(instance) !== tree.caption(box)
+      ? tree.caption(instance)
+      : `${tree.caption(box)} ${turn}`.trim();
   const name = shorten(own || tree.type(box), "title", measure);
   const same = !own || own.toLowerCase() === tree.type(box).toLowerCase();
   const type = same ? "" : shorten(tree.type(box), "text", measure, 170);

@@ -83,6 +83,18 @@ function leaveOutFar(legs: Leg[], pinned: boolean[]): void {
   }
 }
 
+/** Far links still decide what lies below what. A card that has no other goes below the one before. */
+function unseenOrder({ children }: Frame, legs: Leg[]): [number, number][] {
+  const far = legs.filter(({ link, from, to }) => link.far && from !== OUTSIDE && from < to);
+  const alone = (shape: Shape) =>
+    !isFrame(shape) && [...shape.into, ...shape.out].every((link) => link.far);
+  const targets = [...new Set(far.map(({ to }) => to))].filter((to) => alone(children[to]));
+  return [
+    ...far.map(({ from, to }): [number, number] => [from, to]),
+    ...targets.map((to): [number, number] => [to - 1, to]),
+  ];
+}
+
 /** The problems, innermost first, and the index of each frame's. */
 export function pose(scene: Scene, direction: Direction, measure: Measure): Problem[] {
   const { graph, frames } = scene;
@@ -91,7 +103,13 @@ export function pose(scene: Scene, direction: Direction, measure: Measure): Prob
   const near = (frame: Frame) => (legs.get(frame) as Leg[]).filter((leg) => !leg.link.far);
   const pinned = ({ item }: Shape) =>
     graph.kind(graph.tree.order[graph.tree.from(item)]) === "input";
-  for (const frame of frames) leaveOutFar(near(frame), frame.children.map(pinned));
+  // A fold of outputs, such as a cache, is a sideline whose wires would cross every frame.
+  for (const link of scene.links) {
+    const { item, parent } = link.to;
+    const outputs = item < 0 && graph.kind(graph.tree.order[graph.tree.from(item)]) === "output";
+    link.far = outputs && graph.tree.kind(~item) === "repeat" && link.from.parent !== parent;
+  }
+  for (const frame of frames) leaveOutFar(legs.get(frame) as Leg[], frame.children.map(pinned));
 
   const vertical = direction === "TB";
   const indexes = new Map(frames.map((frame, index) => [frame, frames.length - 1 - index]));
@@ -126,6 +144,7 @@ export function pose(scene: Scene, direction: Direction, measure: Measure): Prob
     return {
       blocks,
       wires: [...wires.values()],
+      after: unseenOrder(frame, legs.get(frame) as Leg[]),
       padding: vertical
         ? { top: head, bottom: side - 2, left: side, right: side }
         : { top: side + 4, bottom: side, left: head, right: side },

@@ -29,7 +29,10 @@ export const fitAll = (store: Store) => reframe(store, ({ bounds }) => store.cam
 /** As much of the graph as can be read, from its beginning, or around these items. */
 export function overview(store: Store, items: Item[] = []) {
   return (drawing: Drawing) => {
-    store.camera.fit(drawing.bounds, READABLE);
+    // Seeing all of it is worth a little legibility.
+    const whole = store.camera.zoomFor(drawing.bounds) >= READABLE * 0.85;
+    store.camera.fit(drawing.bounds, whole ? 0 : READABLE);
+    if (whole) return;
     const first = drawing.cards[0];
     if (first) store.camera.include(first);
     lookAt(store, drawing, items);

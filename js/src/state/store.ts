@@ -54,7 +54,7 @@ export class Store {
   readonly direction = signal<Direction>("TB");
   readonly hidePlumbing = signal(false);
   readonly wrap = signal(true);
-  readonly height = signal(620);
+  readonly height = signal(640);
   readonly width = signal(0);
   readonly tab = signal<string | null>(null);
   readonly fullScreen = signal(false);
