@@ -1,0 +1,224 @@
+"""The original model with its weights as they are now: what every stage is compared with."""
+
+import contextlib
+import dataclasses
+import random
+import sys
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from ..capture import Call, Options, preserved, record, trees
+from ..capture.repair import repairing
+from ..capture.state import RandomState
+from ..capture.torch_private import MODULE_ATTRIBUTES
+from ..capture.what_if import what_if_weights
+from ..graph import Node
+from .inputs import resized, variations
+from .origin import Value
+from .signature import Axes, Signature, filled, hollow, plain_values
+from .tape import Tape, record_tape, results_of
+from .weights import same_tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Some inputs, and what the model does with them."""
+
+    # "the example", "a fresh input", "batch=3".
+    name: str
+    call: Call
+    inputs: tuple[torch.Tensor, ...]
+    outputs: tuple[tuple[str, torch.Tensor], ...]
+    # What the model returned, without its tensors.
+    result: Any
+    # The buffers, by name, and the inputs, by index, that the run changed.
+    written: Mapping[str | int, torch.Tensor]
+    # Tensors from inside the model, filled in as they are asked for.
+    inner: dict[Value, torch.Tensor] = field(default_factory=dict)
+
+    @property
+    def plain(self) -> dict[str, Any]:
+        return dict(plain_values(self.result, "output"))
+
+    @contextlib.contextmanager
+    def randomness(self) -> Iterator[None]:
+        """The random state that the model had, with gradients and autocast off."""
+        with contextlib.ExitStack() as stack:
+            stack.callback(RandomState().restore)
+            self.call.random.restore()
+            stack.enter_context(torch.no_grad())
+            for device in self.call.autocast:
+                if torch.is_autocast_enabled(device):
+                    stack.enter_context(torch.autocast(device, enabled=False))
+            yield
+
+
+class Original:
+    """The model as the trace ran it: in the same modes, cast if it was, and repaired if it was."""
+
+    def __init__(self, call: Call, options: Options, roots: Mapping[str, nn.Module]) -> None:
+        self.options, self.roots = options, roots
+        self._recording = Options(keep_going=options.keep_going)
+        self._cast = False
+        inputs = [
+            tensor.detach().to(options.dtype if tensor.is_floating_point() else None, copy=True)
+            for _, tensor in call.inputs()
+        ]
+        self.input_names = tuple(name for name, _ in call.inputs())
+        # Inference tensors cannot be traced, and the mode changes no result.
+        self.call = _with_inputs(dataclasses.replace(call, inference=False), inputs)
+
+    @contextlib.contextmanager
+    def weights(self) -> Iterator[None]:
+        """The weights as the trace saw them. They stay the same objects until the outermost exit."""
+        if self._cast or self.options.dtype is None:
+            yield
+            return
+        self._cast = True
+        try:
+            with what_if_weights(self.roots, self.options):
+                yield
+        finally:
+            self._cast = False
+
+    @contextlib.contextmanager
+    def untouched(self, *, guard: bool) -> Iterator[None]:
+        """Nothing that runs in here changes the model, not even the lists and dicts that it keeps."""
+        modules = [module for root in self.roots.values() for module in root.modules()]
+        held = [
+            item
+            for module in modules
+            for name, item in vars(module).items()
+            if type(item) in (list, dict) and name not in MODULE_ATTRIBUTES
+        ]
+        before = [item.copy() for item in held]
+        try:
+            with self.weights(), preserved(self.roots.values(), guard=guard, attributes=True):
+                yield
+        finally:
+            for item, old in zip(held, before, strict=True):
+                item.clear()
+                (item.update if isinstance(item, dict) else item.extend)(old)
+
+    def tape(self, call: Call) -> Tape:
+        with self.untouched(guard=False):
+            return record_tape(call, self._recording)
+
+    def raises_without_values(self, inputs: Sequence[torch.Tensor]) -> bool:
+        """Whether the model refuses inputs of these shapes. It does no arithmetic to find out."""
+        with self.untouched(guard=False):
+            options = dataclasses.replace(self._recording, fake=True)
+            failure = record(_with_inputs(self.call, inputs), options).graph.failure
+        return failure is not None and not failure.ours
+
+    def run(self, name: str, inputs: Sequence[torch.Tensor], seed: int | None = None) -> Sample:
+        """Raises what the model raises. With no seed, the random state is that of the trace."""
+        call = _with_inputs(self.call, inputs)
+        if seed is not None:
+            call = dataclasses.replace(call, random=_seeded(seed))
+        args, kwargs = call.fresh()
+        given = [tensor for _, tensor in trees.leaves((args, kwargs))]
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(self.untouched(guard=True))
+            stack.enter_context(call.context())
+            buffers = {name: tensor.detach().clone() for name, tensor in self._buffers()}
+            with repairing() if self.options.keep_going else contextlib.nullcontext(), _eagerly():
+                output = call.model(*args, **kwargs)
+            before: dict[Any, torch.Tensor] = {**buffers, **dict(enumerate(inputs))}
+            written = {
+                key: tensor.detach().clone()
+                for key, tensor in [*self._buffers(), *enumerate(given)]
+                if key in before and not same_tensor(tensor, before[key])
+            }
+            outputs = tuple((path, t.detach().clone()) for path, t in trees.leaves(output))
+            return Sample(name, call, tuple(inputs), outputs, hollow(output), written)
+
+    def inner(self, sample: Sample, values: Collection[Value]) -> dict[Value, torch.Tensor]:
+        """The tensors that the model makes on the way, for one sample."""
+        names = {value.address.op for value in values}
+        kept: dict[int, list[torch.Tensor]] = {}
+
+        def watch(node: Node, *call: Any) -> None:
+            if node.op in names:
+                kept[node.id] = [tensor.detach().clone() for tensor in results_of(*call)]
+
+        with self.untouched(guard=False):
+            graph = record(sample.call, self._recording, watch).graph
+        for node, tensor in zip(graph.by_op.get("input", ()), sample.inputs, strict=False):
+            kept[node.id] = [tensor]
+        found = {Value(graph.addresses[i], k): t for i in kept for k, t in enumerate(kept[i])}
+        return {value: found[value] for value in values if value in found}
+
+    def _buffers(self) -> list[tuple[str, torch.Tensor]]:
+        return [
+            (path.replace("_orig_mod.", ""), tensor)
+            for name, root in self.roots.items()
+            for path, tensor in root.named_buffers(name)
+        ]
+
+
+class Baseline:
+    """One generation of the weights, with the model's answers on the inputs that the check uses."""
+
+    def __init__(self, original: Original, tape: Tape, generation: int) -> None:
+        self.original, self.tape, self.generation = original, tape, generation
+        call = original.call
+        self.example = original.run("the example", [tensor for _, tensor in call.inputs()])
+        self.signature = Signature.of(call.model, call.args, call.kwargs, self.example.result)
+        fresh = None
+        with contextlib.suppress(Exception):
+            fresh = self._varied("a fresh input", self.example.inputs, seed=1, or_same=False)
+        self.same_size = (self.example, fresh) if fresh else (self.example,)
+
+    def at_sizes(self, axes: Axes, sizes: Mapping[str, int]) -> Sample:
+        """A fresh sample with other sizes. Raises what the model raises."""
+        name = ", ".join(f"{label}={size}" for label, size in sizes.items())
+        inputs = resized(self.example.inputs, axes, sizes)
+        sample = self._varied(name, inputs, seed=1 + sum(sizes.values()), or_same=True)
+        assert sample is not None
+        return sample
+
+    def _varied(
+        self, name: str, inputs: Sequence[torch.Tensor], seed: int, or_same: bool
+    ) -> Sample | None:
+        """The boldest variation of `inputs` that the model takes and gives finite results for."""
+        tries = variations(inputs, seed)
+        for varied in tries:
+            with contextlib.suppress(Exception):
+                sample = self.original.run(name, varied, seed)
+                if _count_nan(sample) <= _count_nan(self.example):
+                    return sample
+        # With no other values to try, another random state still tells something.
+        return self.original.run(name, inputs, seed) if or_same or not inputs else None
+
+
+def _count_nan(sample: Sample) -> int:
+    plain = [t for _, t in sample.outputs if t.layout is torch.strided and not t.is_meta]
+    return sum(bool(t.isnan().any()) for t in plain if t.is_floating_point())
+
+
+def _with_inputs(call: Call, inputs: Sequence[torch.Tensor]) -> Call:
+    args, kwargs = filled((call.args, call.kwargs), inputs)
+    return dataclasses.replace(call, args=args, kwargs=kwargs)
+
+
+def _seeded(seed: int) -> RandomState:
+    """numpy's and Python's generators are seeded too, so that a frozen draw of theirs shows."""
+    now, seed = RandomState(), seed + 7919
+    try:
+        torch.default_generator.manual_seed(seed)
+        np.random.seed(seed)
+        random.seed(seed)
+        return RandomState()
+    finally:
+        now.restore()
+
+
+def _eagerly() -> Any:
+    compiled = "torch._dynamo" in sys.modules
+    return torch.compiler.set_stance("force_eager") if compiled else contextlib.nullcontext()

@@ -1,0 +1,108 @@
+import math
+from typing import Any
+
+import torch
+from torch import fx
+
+from jupyter_tracegraph.graph import PassError
+from jupyter_tracegraph.passes.conversion import convert
+from jupyter_tracegraph.passes.definition import define
+from jupyter_tracegraph.passes.editing import (
+    arguments,
+    aten,
+    is_random,
+    is_tensor,
+    op_name,
+    select,
+    set_argument,
+    value,
+)
+from jupyter_tracegraph.passes.options import Targets, Where
+from jupyter_tracegraph.passes.origin import matching
+
+# Ops with no half-precision kernel on the CPU, by the start of their name.
+_NO_HALF = ("fft_", "linalg_", "_linalg_", "cdist", "_cdist", "stft", "istft", "quantile", "nms")
+
+
+@define()
+def cast(
+    gm: fx.GraphModule,
+    dtype: torch.dtype,
+    at: Where = None,
+    keep: Targets = None,
+    keep_io: bool = True,
+) -> None:
+    """Compute in another floating dtype, everywhere or only in some modules.
+
+    `at` and `keep` name modules ("layer1", "*.mlp") or ops ("softmax"). What `keep` names runs in
+    float32. Positions, random draws and guards stay as they are, and so do the dtypes of the
+    inputs and outputs unless `keep_io` is False.
+    """
+    if not dtype.is_floating_point:
+        raise PassError(f"cast takes a floating dtype, not {dtype}. For int8, quantize_weights.")
+    chosen = dict.fromkeys(select(gm, at), dtype)
+    if dtype.itemsize < 4:
+        for node in _positions(gm) | set(filter(_needs_precision, chosen)):
+            chosen.pop(node, None)
+    for target in keep or ():
+        # One list of ops to keep serves many models, so an op that is absent is no mistake.
+        absent = isinstance(target, str) and hasattr(aten, target) and not matching(gm, target)
+        for node in () if absent else select(gm, target):
+            if node in chosen:
+                chosen[node] = torch.float32
+
+    def wanted(user: fx.Node, source: fx.Node, original: torch.dtype) -> torch.dtype | None:
+        if not original.is_floating_point or (user.op == "output" and not keep_io):
+            return None
+        if op_name(user) == "to" and arguments(user).get("dtype") in (None, dtype):
+            return chosen.get(user, original)
+        converts = op_name(user) == "to" and value(user).is_floating_point()
+        return None if converts and user in chosen else chosen.get(user, original)
+
+    def adjust(node: fx.Node) -> None:
+        if node not in chosen or not (is_tensor(node) and value(node).is_floating_point()):
+            return
+        for name, argument in arguments(node).items():
+            if name == "dtype" and (argument is not None or not _takes_floats(node)):
+                set_argument(node, name, chosen[node])
+            elif isinstance(argument, float) and (fit := _fit(argument, chosen[node])) != argument:
+                set_argument(node, name, fit)
+
+    convert(gm, "dtype", wanted, adjust, inputs=not keep_io)
+
+
+def _takes_floats(node: fx.Node) -> bool:
+    return any(is_tensor(n) and value(n).is_floating_point() for n in node.all_input_nodes)
+
+
+def _fit(number: float, dtype: torch.dtype) -> float:
+    """A mask's "lowest value" becomes that of the new dtype. Other numbers are left alone."""
+    lowest = torch.finfo(dtype).min
+    return lowest if math.isfinite(number) and number < lowest else number
+
+
+def _needs_precision(node: fx.Node) -> bool:
+    tensors: list[Any] = [value(n) for n in (node, *node.all_input_nodes) if is_tensor(n)]
+    return (
+        is_random(node)
+        or op_name(node).startswith(_NO_HALF)
+        or node.target is aten.view.dtype
+        or any(tensor.is_complex() for tensor in tensors)
+    )
+
+
+def _positions(gm: fx.GraphModule) -> set[fx.Node]:
+    """What is computed from an arange and no weight or input: half precision cannot count far."""
+    learned = {name for name, _ in gm.named_parameters()}
+    data: set[fx.Node] = set()
+    found: set[fx.Node] = set()
+    for node in gm.graph.nodes:
+        floating = is_tensor(node) and value(node).is_floating_point()
+        if node.op == "placeholder" and floating or node.target in learned:
+            data.add(node)
+        elif not data.isdisjoint(filter(is_tensor, node.all_input_nodes)):
+            data.add(node)
+        elif is_tensor(node) and value(node).dtype != torch.bool:
+            if op_name(node) == "arange" or not found.isdisjoint(node.all_input_nodes):
+                found.add(node)
+    return found

@@ -1,0 +1,11 @@
+from torch import fx
+
+from jupyter_tracegraph.passes.definition import define
+from jupyter_tracegraph.passes.options import Where
+from jupyter_tracegraph.passes.outputs import keep_only, results
+
+
+@define()
+def cut(gm: fx.GraphModule, at: Where) -> None:
+    """End the graph at a module or op, and return its result."""
+    keep_only(gm, results(gm, at), "tuple")

@@ -1,0 +1,19 @@
+import torch
+from torch import fx
+
+from jupyter_tracegraph.passes.definition import define
+from jupyter_tracegraph.passes.editing import expand, is_pure, select
+from jupyter_tracegraph.passes.options import Where
+
+
+@define()
+def decompose(gm: fx.GraphModule, at: Where = None) -> None:
+    """Break composite ops into the core ATen set, everywhere or only some ops or modules.
+
+    Random ops stay whole, because their parts would draw other numbers.
+    """
+    table = torch.export.default_decompositions().materialize()
+    for node in select(gm, at):
+        op = node.target
+        if callable(op) and op in table and is_pure(node):
+            expand(gm, node, op, table)

@@ -1,0 +1,108 @@
+"""What all the stages of one trace share: the lowered graph, kept up to date with the weights."""
+
+import warnings
+from typing import Any
+
+import torch
+
+from ..capture import Call, Options, Recording, trees
+from ..graph import Graph, PassError
+from ..graph.align import spelled
+from .baseline import Baseline, Original
+from .check import gap
+from .following import varying_nodes
+from .lowering import lower
+from .signature import Axes
+from .stage import Stage
+from .tape import Tape
+from .weights import fingerprint, named_tensors
+
+
+class StaleWeightsWarning(UserWarning):
+    """The model's weights changed after it was traced, and the current ones are now used."""
+
+
+class Pipeline:
+    """Costs nothing until the first edit or export."""
+
+    def __init__(self, call: Call, options: Options, axes: Axes, recording: Recording) -> None:
+        self.call, self.options, self._axes, self._recording = call, options, axes, recording
+        self._lowered: Stage | None = None
+        self._state: Any = None
+        self._glimpse = 0
+
+    def current(self, *, thorough: bool = True) -> Stage:
+        """The lowered stage for the weights as they are now.
+
+        A thorough look runs the model and reads every weight; a quick one samples each weight.
+        """
+        old, glimpse = self._lowered, self._sample_weights()
+        if old is not None and not thorough and glimpse == self._glimpse:
+            return old
+        with torch.inference_mode(False):
+            roots = self._recording.roots
+            original = old.baseline.original if old else Original(self.call, self.options, roots)
+            with original.weights():
+                tape = original.tape(original.call)
+                state = (fingerprint(tape.weights.values()), list(map(spelled, tape.graph.nodes)))
+                self._require_same_graph(tape.graph)
+                if old is None or state != self._state:
+                    generation = old.baseline.generation + 1 if old else 0
+                    self._lowered = lower(Baseline(original, tape, generation), self._axes)
+        self._state, self._glimpse = state, glimpse
+        if old is None and self._has_moved(tape):
+            warnings.warn(
+                f"{tape.graph.name} no longer gives the traced output, so its weights have "
+                "changed. Passes and exports use the current ones.",
+                StaleWeightsWarning,
+                stacklevel=4,
+            )
+        assert self._lowered is not None
+        return self._lowered
+
+    def _sample_weights(self) -> int:
+        roots = self._recording.roots.values()
+        tensors = [t for root in roots for t in named_tensors(root).values()]
+        return fingerprint([t for t in tensors if not torch.nn.parameter.is_lazy(t)], sampled=True)
+
+    def _has_moved(self, tape: Tape) -> bool:
+        then, now = (trees.leaves(r.output) for r in (self._recording, tape.recording))
+        pairs = [(a, b) for (_, a), (_, b) in zip(now, then, strict=False)]
+        return any(gap(a, b, 1e-6).problem for a, b in pairs if not (a.is_meta or b.is_meta))
+
+    def _require_same_graph(self, now: Graph) -> None:
+        then = self._lowered.baseline.tape.graph if self._lowered else self._recording.graph
+        again = "Trace it again."
+        if failure := now.failure:
+            source = now.nodes[failure.node].source
+            raise PassError(
+                f"{now.name} has changed since it was traced: it now fails at {source} "
+                f"({failure.type}: {failure.message}). {again}"
+            )
+        # Under simulation, or with an input given twice, the code may have taken other turns.
+        inputs = [id(tensor) for _, tensor in self.call.inputs()]
+        inexact = {"simulated", "fake"} & then.options.keys() or len(set(inputs)) < len(inputs)
+        if "limit" in dict(then.notes):
+            return
+        before, after = (_outline(graph, modules_only=bool(inexact)) for graph in (then, now))
+        if before != after:
+            old, new = next(
+                p
+                for p in zip([*before, "nothing"], [*after, "nothing"], strict=False)
+                if p[0] != p[1]
+            )
+            raise PassError(
+                f"The graph of {now.name} has changed since it was traced: where it ran {old}, it "
+                f"now runs {new}. {again}"
+            )
+
+
+def _outline(graph: Graph, *, modules_only: bool) -> list[str]:
+    """What happens to the inputs. The rest differs when the first run of a model fills a cache."""
+    if modules_only:
+        return [f"{group.path} ({group.type})" for group in graph.groups[1:]]
+    return [
+        f"{node.op} in {node.module or 'the model'}"
+        for node in map(graph.nodes.__getitem__, sorted(varying_nodes(graph)))
+        if node.kind == "op" and not {"same", "script"} & node.facts.keys()
+    ]

@@ -1,0 +1,143 @@
+"""Every private torch API that lowering and passes rely on. Each has a test of what it is for."""
+
+import contextlib
+import ctypes
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import fx
+
+from ..capture.torch_private import DispatchMode, inner_tensors, pushed
+from ..capture.trees import operands
+
+__all__ = ["inner_tensors"]
+
+
+def is_overload(function: Any) -> bool:
+    return isinstance(function, torch._ops.OpOverload)
+
+
+def overloads(function: Any) -> list[Any]:
+    """The overloads of an operator of torch.ops, or the one that it is; none for a function."""
+    if isinstance(function, torch._ops.OpOverloadPacket):
+        return [getattr(function, name) for name in function.overloads()]
+    return [function] if is_overload(function) else []
+
+
+def schema(overload: Any) -> torch.FunctionSchema:
+    return overload._schema
+
+
+def storage_identity(tensor: torch.Tensor) -> int:
+    """The same for all tensors that share memory."""
+    return tensor.untyped_storage()._cdata
+
+
+def bytes_of(flat: torch.Tensor) -> Any:
+    """A buffer over a contiguous CPU tensor. Going through numpy would forbid resizing it."""
+    return (ctypes.c_char * flat.nbytes).from_address(flat.data_ptr()) if flat.nbytes else b""
+
+
+@contextlib.contextmanager
+def unobserved() -> Iterator[None]:
+    """No mode sees what runs in here."""
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        yield
+
+
+@contextlib.contextmanager
+def before_writes(report: Callable[[torch.Tensor], None]) -> Iterator[None]:
+    """Call `report(tensor)` just before any ATen op writes to a tensor."""
+
+    class Writes(DispatchMode):
+        def __torch_dispatch__(
+            self, func: Any, types: Any, args: Any = (), kwargs: Any = None
+        ) -> Any:
+            for index, declared in enumerate(schema(func).arguments if is_overload(func) else ()):
+                if declared.is_write:
+                    given = args[index] if index < len(args) else (kwargs or {}).get(declared.name)
+                    for tensor in operands(given):
+                        report(tensor)
+            return func(*args, **kwargs or {})
+
+    with pushed(Writes()):
+        yield
+
+
+def fake_mode_of(values: Iterable[Any]) -> Any:
+    """The fake mode of the first fake tensor, or a new one if there is none."""
+    for item in values:
+        if isinstance(item, torch._subclasses.FakeTensor):
+            return item.fake_mode
+    from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+    return torch._subclasses.FakeTensorMode(shape_env=ShapeEnv())
+
+
+@contextlib.contextmanager
+def faking(mode: Any) -> Iterator[None]:
+    """Run on fake tensors, without teaching the mode anything new about its symbols."""
+    from torch._dispatch.python import enable_python_dispatcher
+
+    allowed, mode.allow_non_fake_inputs = mode.allow_non_fake_inputs, True
+    try:
+        with mode, enable_python_dispatcher(), mode.shape_env.suppress_guards():
+            with mode.shape_env.ignore_fresh_unbacked_symbols():
+                yield
+    finally:
+        mode.allow_non_fake_inputs = allowed
+
+
+def fake_like(mode: Any, real: torch.Tensor) -> torch.Tensor:
+    if real.layout is not torch.strided or type(real) not in (torch.Tensor, torch.nn.Parameter):
+        return mode.from_tensor(real, static_shapes=True)
+    shell = torch.empty_strided(real.shape, real.stride(), dtype=real.dtype, device="meta")
+    return torch._subclasses.FakeTensor(mode, shell, real.device)
+
+
+def expression(size: Any) -> Any:
+    """A size as something that can be compared without adding a guard: a number, or sympy."""
+    if not isinstance(size, torch.SymInt | torch.SymFloat | torch.SymBool):
+        return size
+    found = size.node.expr
+    return int(found) if getattr(found, "is_Integer", False) else found
+
+
+def trace_ops(
+    function: Callable[..., Any],
+    values: Sequence[Any],
+    decompositions: dict[Any, Callable[..., Any]] | None,
+) -> fx.GraphModule:
+    """The ATen ops that `function` runs on fake values. With no table, composites stay whole."""
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    traced = make_fx(function, decompositions, pre_dispatch=decompositions is None)(*values)
+    if any(is_overload(n.target) and schema(n.target).is_mutable for n in traced.graph.nodes):
+        traced = make_fx(torch.func.functionalize(traced), decompositions)(*values)
+    return traced
+
+
+class SizeGuard(NamedTuple):
+    """Something that tracing took to be true of the dynamic sizes."""
+
+    condition: Any
+    file: str
+    line: int
+
+
+def size_guards(fake: torch.Tensor, start: int = 0) -> list[SizeGuard]:
+    """The guards so far of the trace that a fake tensor belongs to, from the one at `start`."""
+    found = []
+    for guard in fake.fake_mode.shape_env.guards[start:]:  # type: ignore[attr-defined]
+        frame = guard.sloc.framework_loc
+        file, line = getattr(frame, "filename", ""), getattr(frame, "lineno", 0)
+        found.append(SizeGuard(guard.expr, file, line))
+    return found
+
+
+def is_traced(tensor: torch.Tensor) -> bool:
+    """Whether it stands for a tensor while torch.export runs."""
+    from torch._subclasses.fake_tensor import is_fake
+
+    return is_fake(tensor)

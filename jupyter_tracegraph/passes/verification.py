@@ -1,0 +1,184 @@
+"""Running a graph, or anything that stands for it, on the samples and comparing with the model."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import fx
+
+from ..graph import TracegraphError
+from .baseline import Baseline, Sample
+from .check import Check, Gap, Limit, dense, gap
+from .execution import Execution, NodeError, as_taken, state_restored
+from .origin import Value, describe, holds
+from .outputs import Output, returned
+from .runnable import Home
+from .weights import named_tensors, same_tensor
+
+
+class Run(NamedTuple):
+    """What a graph did with one sample."""
+
+    outputs: Sequence[torch.Tensor] = ()
+    # The weights, by attribute, and the inputs, by index, that it changed. None if not known.
+    written: Mapping[str | int, torch.Tensor] | None = None
+    error: Exception | None = None
+
+    @property
+    def tripped(self) -> bool:
+        return isinstance(self.error, NodeError) and self.error.tripped
+
+
+class Verdict(NamedTuple):
+    """One sample's comparison."""
+
+    error: float = 0.0
+    problem: str | None = None
+    # The node where it shows.
+    node: fx.Node | None = None
+
+
+def run_graph(
+    gm: fx.GraphModule, sample: Sample, visit: Callable[[fx.Node, Any], None] | None = None
+) -> Run:
+    before, inputs = as_taken(gm, sample.inputs), as_taken(gm, sample.inputs)
+    try:
+        with sample.randomness(), state_restored(gm) as weights:
+            results = Execution(gm, Home.of(gm, inputs), visit).run(*inputs)
+            outputs = [r.clone() if isinstance(r, torch.Tensor) else r for r in results]
+    except NodeError as error:
+        return Run(error=error)
+    written: dict[str | int, torch.Tensor] = {**weights}
+    written |= {i: t for i, t in enumerate(inputs) if not same_tensor(t, before[i])}
+    return Run(outputs, written)
+
+
+def judge(
+    gm: fx.GraphModule, baseline: Baseline, sample: Sample, run: Run, tolerance: float
+) -> Verdict:
+    """Compare all that a run returned and wrote with what the model did."""
+    if isinstance(run.error, NodeError):
+        return Verdict(math.inf, f"{describe(run.error.node)} raises {run.error}", run.error.node)
+    if run.error is not None:
+        return Verdict(math.inf, f"it raises {type(run.error).__name__}: {run.error}")
+    outputs: Sequence[Output] = gm.meta["outputs"]
+    if len(run.outputs) != len(outputs):
+        return Verdict(math.inf, f"it returns {len(run.outputs)} tensors, not {len(outputs)}")
+    compared = [
+        (output.name, node, _gap(got, wanted, tolerance))
+        for output, node, got, wanted in zip(
+            outputs, returned(gm), run.outputs, _expected(outputs, baseline, sample), strict=True
+        )
+    ]
+    if gm.meta["form"] == "original":
+        present = {output.expected for output in outputs}
+        missing = [name for i, (name, _) in enumerate(sample.outputs) if i not in present]
+        compared += [(name, None, Gap(math.inf, "is no longer returned")) for name in missing]
+    if run.written is not None:
+        compared += _writes(gm, baseline, sample, run.written, tolerance)
+    errors = [found.error for _, _, found in compared]
+    largest = math.nan if any(map(math.isnan, errors)) else max(errors, default=math.nan)
+    for name, node, found in compared:
+        if found.problem:
+            return Verdict(largest, f"{name} {found.problem}", node)
+    return Verdict(largest)
+
+
+def summarise(
+    verdicts: Iterable[tuple[Sample, Verdict | None]], limits: Sequence[Limit], tolerance: float
+) -> Check:
+    """The check for some samples. The verdict is None for one that tripped a guard."""
+    judged = list(verdicts)
+    done = [(sample, verdict) for sample, verdict in judged if verdict is not None]
+    problem = next((f"on {s.name}, {v.problem}" for s, v in done if v.problem), None)
+    if judged and judged[0][1] is None:
+        problem = problem or "the example itself trips a guard"
+    known = [verdict.error for _, verdict in done if not math.isnan(verdict.error)]
+    if tripped := [sample.name for sample, verdict in judged if verdict is None]:
+        note = f"Not compared, because a guard tripped: {', '.join(tripped)}."
+        guard = next((limit for limit in limits if limit.kind == "guard"), None)
+        noted = guard and dataclasses.replace(guard, message=f"{guard.message} {note}")
+        limits = [noted or Limit("guard", note), *[x for x in limits if x is not guard]]
+    ok = bool(known) and problem is None
+    return Check(ok, max(known, default=math.nan), tuple(limits), len(known), tolerance, problem)
+
+
+def first_difference(
+    gm: fx.GraphModule, baseline: Baseline, sample: Sample, shows_at: fx.Node, tolerance: float
+) -> fx.Node:
+    """The earliest node from which a difference leads, unbroken, to the node where it shows."""
+    wanted = baseline.original.inner(sample, {v for node in gm.graph.nodes for v in holds(node)})
+    agrees: dict[fx.Node, bool] = {}
+
+    def visit(node: fx.Node, result: Any) -> None:
+        gaps = [_gap(result, wanted[v], tolerance) for v in holds(node) if v in wanted]
+        if gaps := [found for found in gaps if not math.isnan(found.error)]:
+            agrees[node] = not any(found.problem for found in gaps)
+
+    run_graph(gm, sample, visit)
+    todo, reached = [shows_at], {shows_at}
+    while todo:
+        for parent in todo.pop().all_input_nodes:
+            if parent not in reached and not agrees.get(parent):
+                reached.add(parent)
+                todo.append(parent)
+    return min((node for node in reached if agrees.get(node) is False), default=shows_at)
+
+
+def _gap(got: Any, wanted: torch.Tensor | None, tolerance: float) -> Gap:
+    """A gap of NaN means that there was nothing to compare, which is never agreement."""
+    if not isinstance(got, torch.Tensor):
+        return Gap(math.inf, f"is a {type(got).__name__}, not a tensor")
+    if wanted is None:
+        return Gap(math.nan, "stands for no tensor of the model, so it could not be compared")
+    if got.is_meta or wanted.is_meta:
+        return Gap(math.nan, "is on the meta device, where there are no values to compare")
+    values = dense(wanted)
+    if values.numel() and values.is_floating_point() and values.float().isnan().all():
+        return Gap(math.nan, "is all NaN in the model too, so there is nothing to compare")
+    return gap(got, wanted, tolerance)
+
+
+def _expected(
+    outputs: Sequence[Output], baseline: Baseline, sample: Sample
+) -> list[torch.Tensor | None]:
+    inner = {o.expected for o in outputs if isinstance(o.expected, Value)}
+    if missing := inner - sample.inner.keys():
+        sample.inner.update(baseline.original.inner(sample, missing))
+    known: dict[Any, torch.Tensor] = {
+        **sample.inner,
+        **dict(enumerate(t for _, t in sample.outputs)),
+    }
+    return [known.get(output.expected) for output in outputs]
+
+
+def _writes(
+    gm: fx.GraphModule,
+    baseline: Baseline,
+    sample: Sample,
+    written: Mapping[str | int, torch.Tensor],
+    tolerance: float,
+) -> list[tuple[str, Any, Gap]]:
+    """A buffer that the graph does not have at all is not compared: no later call can read it."""
+    now: dict[Any, torch.Tensor] = {**named_tensors(gm), **dict(enumerate(sample.inputs))}
+    found = []
+    for key, tensor in now.items():
+        name = gm.meta["names"].get(key, key)
+        if key in written or (name in sample.written and gm.meta["form"] == "original"):
+            label = baseline.original.input_names[key] if isinstance(key, int) else name
+            result = _gap(written.get(key, tensor), sample.written.get(name, tensor), tolerance)
+            if not math.isnan(result.error):
+                found.append((f"{label}, after the call,", None, result))
+    return found
+
+
+def run_elsewhere(gm: fx.GraphModule, sample: Sample, run: Callable[..., Sequence[Any]]) -> Run:
+    try:
+        with sample.randomness():
+            return Run(list(run(*as_taken(gm, sample.inputs))))
+    except TracegraphError:
+        raise
+    except Exception as error:
+        return Run(error=error)

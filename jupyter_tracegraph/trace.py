@@ -1,0 +1,401 @@
+"""Trace: one run of a model, or one stage of rewriting it, and all that can be done with it."""
+
+import os
+import warnings
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from torch import fx, nn
+
+from .capture import Call, Options, Recording, record
+from .capture.options import MAX_OPS
+from .diagnose import diagnose
+from .graph import Finding, Graph, PassError, TracegraphError
+from .graph.diff import Diff
+from .passes import Check, Pass, as_code, as_pass
+from .passes.origin import Target
+from .passes.pipeline import Pipeline, StaleWeightsWarning
+from .passes.signature import parse_dynamic
+from .passes.stage import Stage
+
+if TYPE_CHECKING:
+    from .export import Exported
+
+
+def trace(
+    model: Callable[..., Any],
+    args: Any = (),
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    device: Any = None,
+    dtype: Any = None,
+    backward: bool = False,
+    values: bool = False,
+    profile: bool = False,
+    fake: bool = False,
+    keep_going: bool = False,
+    dynamic: Any = None,
+    max_ops: int = MAX_OPS,
+) -> "Trace":
+    """Run `model(*args, **kwargs)` and record what it does. The model is left as it was.
+
+    If the model raises, the Trace holds the graph so far, and the exception in `error`.
+
+    Args:
+        model: Any callable.
+        args: A tuple of arguments. Anything else is the only argument.
+        kwargs: Keyword arguments.
+        device: What if the model and inputs were moved there? Needs no such hardware.
+        dtype: What if they were cast to it? Implies `values`, and a comparison with the plain run.
+        backward: Also run backward, from the sum of the floating outputs or from their `loss`.
+        values: Record each tensor's min, max, mean, and counts of NaN and inf.
+        profile: Record each op's time, memory and FLOPs.
+        fake: Shapes only, with no memory and no arithmetic. Automatic on the meta device.
+        keep_going: Repair each device or dtype mismatch on the fly, to list them all in one run.
+        dynamic: Axes left free in passes and exports: "batch", or {"x": {0: "batch"}}.
+        max_ops: Stop recording after this many ops.
+    """
+    if not callable(model):
+        raise TypeError(
+            f"trace needs something to call, not a {type(model).__name__}. "
+            "Write trace(model, x), not trace(model(x))."
+        )
+    if not isinstance(kwargs, Mapping | None):
+        raise TypeError(
+            f"kwargs must be a dict, not a {type(kwargs).__name__}. "
+            "To pass several arguments, put them in a tuple: trace(model, (x, y))."
+        )
+    call = Call.of(model, args if isinstance(args, tuple) else (args,), dict(kwargs or {}))
+    switches = {"backward": backward, "values": values, "profile": profile, "fake": fake}
+    given = {"device": device, "dtype": dtype, "keep_going": keep_going, "max_ops": max_ops}
+    return _run(call, {**given, **switches, "dynamic": dynamic})
+
+
+def load(path: str | os.PathLike[str]) -> "Trace":
+    """Open a trace that was saved with `export("model.json")`, to look at. It runs no code."""
+    from .graph import saved
+
+    return Trace(*saved.read(path))
+
+
+def _run(call: Call, given: Mapping[str, Any]) -> "Trace":
+    options = Options.parse(**{name: item for name, item in given.items() if name != "dynamic"})
+    axes = parse_dynamic(given.get("dynamic"), call.inputs())
+    recording = record(call, options)
+    result = Trace.from_recording(recording)
+    result._pipeline = Pipeline(call, options, axes, recording)
+    plain = {**given, **{k: v for k, v in options.plain().items() if k in ("device", "dtype")}}
+    result._options = {k: v for k, v in plain.items() if v and (k, v) != ("max_ops", MAX_OPS)}
+    return result
+
+
+class Displayed:
+    """Shows itself as the widget, wherever a notebook displays it."""
+
+    def show(self, **options: Any) -> Any:
+        """The widget. It takes `height`, `color_by` and `editable`."""
+        from . import notebook
+
+        return notebook.show(self, **options)
+
+    def _ipython_display_(self) -> None:
+        from . import notebook
+
+        notebook.display(self)
+
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        from . import notebook
+
+        return notebook.mimebundle(self)
+
+    def _display_(self) -> Any:
+        """marimo's hook."""
+        return self.show()
+
+
+class Trace(Displayed):
+    """What `trace` returns. `apply` gives a new Trace for each pass, and changes none."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        findings: Sequence[Finding],
+        output: Any = None,
+        error: BaseException | None = None,
+    ) -> None:
+        self.graph = graph
+        # Most important first.
+        self.findings = list(findings)
+        # What the model returned, detached.
+        self.output = output
+        self.error = error
+        # The stage before this one.
+        self.previous: Trace | None = None
+        self._options: dict[str, Any] = {}
+        self._pipeline: Pipeline | None = None
+        self._stage: Stage | None = None
+        self._lowered: Trace | None = None
+
+    @classmethod
+    def from_recording(cls, recording: Recording) -> "Trace":
+        """A trace to look at, from a run that has already been recorded, such as a cell's."""
+        return cls(recording.graph, diagnose(recording.graph), recording.output, recording.error)
+
+    @property
+    def name(self) -> str:
+        """The stage's name: "eager", "lowered", or the label of its pass."""
+        return self._stage.name if self._stage else "eager"
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The options of `trace` that are not at their default."""
+        if self._pipeline is None:
+            return {k: v for k, v in self.graph.options.items() if k not in ("simulated", "cell")}
+        return dict(self.stages[0]._options)
+
+    @property
+    def op_count(self) -> int:
+        return sum(node.kind == "op" for node in self.graph.nodes)
+
+    @property
+    def weight_bytes(self) -> int:
+        """The size of the parameters, buffers and constants that the graph reads."""
+        stored = ("parameter", "buffer", "constant")
+        return sum(t.nbytes for n in self.graph.nodes if n.kind in stored for t in n.outputs)
+
+    def raise_if_failed(self) -> None:
+        """Raise the model's exception, or a TracegraphError if it would fail in the what-if."""
+        errors = [str(finding) for finding in self.findings if finding.severity == "error"]
+        if self.error is not None:
+            for note in errors[:1]:
+                if note not in getattr(self.error, "__notes__", ()):
+                    self.error.add_note(note)
+            raise self.error.with_traceback(None)
+        if failure := self.graph.failure:
+            errors = errors or [f"{failure.type}: {failure.message}"]
+        if errors:
+            raise TracegraphError("\n".join(errors))
+
+    def raise_if_warned(self, ignore: Collection[str] = ()) -> None:
+        """`raise_if_failed`, and also raise for any warning whose rule is not in `ignore`."""
+        self.raise_if_failed()
+        rules = {ignore} if isinstance(ignore, str) else set(ignore)
+        found = [f for f in self.findings if f.severity == "warning" and f.rule not in rules]
+        if found:
+            raise TracegraphError("\n".join(map(str, found)))
+
+    @property
+    def why_not_retraceable(self) -> str | None:
+        if self._pipeline is not None:
+            return None
+        if self.graph.excerpts is not None:
+            return "A loaded trace is for looking at: it has no model. Trace the model itself."
+        return (
+            "A cell's trace is for looking at, because a cell is never run again. "
+            "Trace one call instead: %tracegraph model(x)."
+        )
+
+    def retrace(self, **changes: Any) -> "Trace":
+        """Run the same call again with other options, and apply the same passes to that."""
+        if self._pipeline is None:
+            raise TracegraphError(self.why_not_retraceable)
+        known = [*vars(Options()), "dynamic"]
+        if unknown := [name for name in changes if name not in known]:
+            raise TypeError(f"trace has no option {unknown[0]!r}. It has {', '.join(known)}.")
+        given = {**self.options, **changes}
+        given = {k: v for k, v in given.items() if v is not None and v is not False}
+        again = _run(self._pipeline.call, given)
+        return again.apply(*self.passes) if self._stage else again
+
+    def repair(self) -> "Trace":
+        """Trace again with each device or dtype mismatch repaired, ready to edit and export."""
+        return self.retrace(keep_going=True)
+
+    @property
+    def why_not_editable(self) -> str | None:
+        """Why passes and model exports cannot be used on this trace, or None if they can."""
+        if self._pipeline is None:
+            return self.why_not_retraceable
+        if self._pipeline.options.backward:
+            return "A backward graph is for looking at. Trace again without backward=True."
+        if (failure := self.graph.failure) is None:
+            return None
+        cause = next((f" at {f.source}" for f in self.findings[:1] if f.source), "")
+        repairable = any(finding.repairable for finding in self.findings)
+        advice = "Fix that, or trace with keep_going=True." if repairable else "Fix that first."
+        reason = failure.message.strip().partition("\n")[0]
+        return f"The model fails{cause} ({failure.type}: {reason}). {advice}"
+
+    def lower(self) -> "Trace":
+        """The model as a graph of ATen ops, which is where passes begin."""
+        if self._stage is not None:
+            return self
+        if self._pipeline is None or self.why_not_editable:
+            raise PassError(self.why_not_editable)
+        if self._lowered is None:
+            self._lowered = self._followed_by(self._pipeline.current())
+        return self._lowered
+
+    def apply(self, *passes: str | Pass | Callable[..., Any]) -> "Trace":
+        """Run passes in order, and return the last stage. Each is checked against the model.
+
+        A pass is a built-in's name, one from `tg.passes`, or a function that edits the
+        fx.GraphModule it is given or returns a new one.
+        """
+        steps = [as_pass(step) for step in passes]
+        current = self._up_to_date()
+        for step in steps:
+            current = current._followed_by(current._built().then(step))
+        return current
+
+    def refresh(self) -> bool:
+        """Rebuild this stage and those before it if the weights have changed. True if they had."""
+        return self._rebuild(thorough=True)
+
+    @property
+    def generation(self) -> int:
+        """How often the weights had changed when this stage was last built."""
+        return self._stage.baseline.generation if self._stage else 0
+
+    @property
+    def stages(self) -> tuple["Trace", ...]:
+        """The eager trace, the lowered one, and one for each pass up to this one."""
+        found = [self]
+        while found[-1].previous is not None:
+            found.append(found[-1].previous)
+        return tuple(reversed(found))
+
+    @property
+    def passes(self) -> tuple[Pass, ...]:
+        return tuple(t._stage.step for t in self.stages if t._stage and t._stage.step)
+
+    @property
+    def changed(self) -> bool:
+        """Whether the last pass changed anything."""
+        return bool(self._stage and self._stage.changed)
+
+    @property
+    def check(self) -> Check:
+        """This stage against the original model."""
+        return self.lower()._built().check
+
+    @property
+    def module(self) -> nn.Module:
+        """This stage as a module that is called as the original is.
+
+        It shares unchanged parameters with the original: deepcopy it before you train it.
+        """
+        stage = self.lower()
+        stage._rebuild(thorough=False)
+        return stage._built().own_module
+
+    @property
+    def graph_module(self) -> fx.GraphModule:
+        """The flat fx graph that `module` runs."""
+        return self.module.get_submodule("graph_module")  # type: ignore[return-value]
+
+    def changes(self, since: "Trace | None" = None) -> Diff:
+        """What differs from the stage before, or from another stage of the same trace."""
+        before = since or self.previous or self
+        return Stage.difference(before._stage or before.graph, self._stage or self.graph)
+
+    def target(self, node: int | None = None, *, group: int | None = None) -> Target:
+        """What an edit's `at` takes to name a node or a module call of this graph."""
+        index, items = (node, self.graph.nodes) if group is None else (group, self.graph.groups)
+        if type(index) is not int or not 0 <= index < len(items):
+            raise PassError(f"This graph has no {'node' if group is None else 'group'} {index!r}.")
+        if group is not None:
+            return (self.graph.groups[group].path, self.graph.groups[group].call) if group else ""
+        if (chosen := self.graph.nodes[index]).kind != "op":
+            raise PassError(f"{chosen.name or chosen.kind} is no op. Choose the op that uses it.")
+        return self._stage.address(index) if self._stage else self.graph.addresses[index]
+
+    def as_code(self, start: str | None = None) -> str:
+        """A cell that rebuilds this stage from the eager trace, which is called `start` or `t`."""
+        return as_code(self.passes, start or "t")
+
+    def export(self, path: str | os.PathLike[str], **options: Any) -> "Exported":
+        """Write a file, in the format that its suffix names.
+
+        A model file (.onnx, .pt2, .py) is run and compared with the original. One that would be
+        wrong raises ExportError, unless `accept=True`.
+        """
+        from .export import FORMATS, Subject, export
+
+        key = options.get("format") or os.path.splitext(path)[1].lower().lstrip(".")
+        if self._stage and key in FORMATS and FORMATS[key].model:
+            # Before the graph is handed over, so that a refusal's nodes are those on screen.
+            self.refresh()
+        subject = Subject(self.graph, self.findings, self._stage_to_export)
+        return export(subject, path, **options)
+
+    def plot(self, chart: str = "time") -> Any:
+        """A Plotly chart: "time", "flops", "parameters", "memory", "range" or "error"."""
+        from . import notebook
+
+        return notebook.plot(self, chart)
+
+    @property
+    def widget(self) -> Any:
+        """The widget that last showed this trace, or None. Its `trace` is the stage on screen."""
+        from . import notebook
+
+        return notebook.widget_of(self)
+
+    def __str__(self) -> str:
+        from .graph.table import module_table
+
+        parts = [module_table(self.graph), "\n".join(map(str, self.findings)) or "No findings."]
+        if self._stage:
+            parts.insert(1, f"{' > '.join(t.name for t in self.stages)}\ncheck {self.check}")
+        return "\n\n".join(parts)
+
+    def __repr__(self) -> str:
+        stage = f" after {self.name}" if self.passes else ", lowered" if self._stage else ""
+        loud = sum(finding.severity != "info" for finding in self.findings)
+        state = ", failed" if self.graph.failure else f", {loud} to look at" if loud else ""
+        return f"<Trace of {self.graph.name}{stage}: {self.op_count} ops{state}>"
+
+    def _built(self) -> Stage:
+        assert self._stage is not None
+        return self._stage
+
+    def _up_to_date(self) -> "Trace":
+        just_lowered = self._stage is None and self._lowered is None
+        current = self.lower()
+        if not just_lowered:
+            current.refresh()
+        return current
+
+    def _stage_to_export(self) -> Stage:
+        return self._stage or self._up_to_date()._built()
+
+    def _followed_by(self, stage: Stage) -> "Trace":
+        following = Trace(stage.graph, ())
+        following.previous, following._pipeline = self, self._pipeline
+        following._show(stage)
+        return following
+
+    def _show(self, stage: Stage) -> None:
+        self._stage, self.graph, self.output = stage, stage.graph, stage.output
+        self.findings = stage.findings(diagnose(stage.graph))
+
+    def _rebuild(self, *, thorough: bool) -> bool:
+        stages = self.stages[1:] or tuple(filter(None, [self._lowered]))
+        if self._pipeline is None or not stages:
+            return False
+        stage = self._pipeline.current(thorough=thorough)
+        if stages[-1]._built().baseline is stage.baseline:
+            return False
+        for later in stages:
+            old = later._built()
+            if old.baseline is not stage.baseline:
+                later._show(stage.then(old.step) if old.step else stage)
+            stage = later._built()
+        warnings.warn(
+            f"The weights of {self.graph.name} have changed, so its stages were rebuilt and "
+            "checked from the current ones.",
+            StaleWeightsWarning,
+            stacklevel=3,
+        )
+        return True
