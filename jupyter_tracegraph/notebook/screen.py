@@ -3,9 +3,10 @@
 import functools
 from collections.abc import Callable
 
+from ..comparison import Comparison
 from ..graph import Graph
 from ..graph.diff import Diff
-from ..trace import Comparison, Trace
+from ..trace import Trace
 from .downloads import Downloads
 from .workbench import Workbench
 

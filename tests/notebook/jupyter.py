@@ -12,7 +12,7 @@ from pathlib import Path
 import nbformat
 from playwright.sync_api import expect
 
-PATIENCE = 180_000
+PATIENCE = 1000 * int(os.environ.get("TRACEGRAPH_TEST_SECONDS", 180))
 SERVER = [
     "--no-browser",
     "--allow-root",
@@ -158,7 +158,8 @@ class Notebook:
         """Run `source` as a new last cell, and return that cell."""
         index = self.panel(
             """const { content } = panel, cells = content.model.sharedModel;
-            if (cells.cells.at(-1).source) cells.addCell({ cell_type: "code", source: "", metadata: { trusted: true } });
+            const empty = { cell_type: "code", source: "", metadata: { trusted: true } };
+            if (cells.cells.at(-1).source) cells.addCell(empty);
             cells.cells.at(-1).source = argument;
             content.activeCellIndex = cells.cells.length - 1;
             await content.activeCell.ready;
@@ -191,6 +192,16 @@ class Notebook:
         )
         assert reply["status"] == "ok", reply
         return json.loads(bytes.fromhex(reply["data"]["text/plain"].strip("'")))
+
+    def eventually(self, condition):
+        deadline = time.monotonic() + PATIENCE / 1000
+        while not condition() and time.monotonic() < deadline:
+            self.page.wait_for_timeout(50)
+        return condition()
+
+    def until(self, expression):
+        """Wait for an expression to become true in the kernel."""
+        assert self.eventually(lambda: self.value(expression)), expression
 
     def save(self):
         self.panel("await panel.context.save()")
