@@ -1,0 +1,36 @@
+"""The two definitions that every exported module starts with. Their source is copied into it."""
+
+from typing import Any
+
+import torch
+from torch import nn
+
+
+class Scope(nn.Module):
+    """Holds weights under the names that they have in the original model."""
+
+    def __getitem__(self, name: int | str) -> Any:
+        return getattr(self, str(name))
+
+    def _place(self, path: str, tensor: torch.Tensor) -> None:
+        name, _, rest = path.partition(".")
+        if rest:
+            if not hasattr(self, name):
+                self.add_module(name, Scope())
+            self[name]._place(rest, tensor)
+        elif isinstance(tensor, nn.Parameter):
+            self.register_parameter(name, tensor)
+        else:
+            self.register_buffer(name, tensor)
+
+
+def expect(name: str, got: Any, wanted: Any) -> None:
+    """The code holds only for what the model was traced with. In a shape, a word is a free axis."""
+    if isinstance(wanted, tuple):
+        got = tuple(got.shape)
+        fits = (isinstance(b, str) or a == b for a, b in zip(got, wanted, strict=True))
+        same = len(got) == len(wanted) and all(fits)
+    else:
+        same = repr(got) == repr(wanted)
+    if not same:
+        raise ValueError(f"{name} has {got!r}, but this module was written for {wanted!r}")
