@@ -47,10 +47,11 @@ def plain_call(interface: Interface, reserved: Sequence[str] = ()) -> Call:
         notes.append(f"It takes the model's tensors one by one: forward({', '.join(args)}).")
     slots = [Slot(index) for index in range(len(interface.output_names))]
     try:
-        result = _plain(interface.result(slots))
+        # A number or string in the result was computed by Python, which the graph cannot redo.
+        result = _plain(interface.result(slots), (type(None),))
     except _NotPlain:
         result = dict(zip(interface.output_names, slots, strict=True))
-        notes.append("It returns a dict of the model's output tensors.")
+        notes.append("It returns just the model's output tensors, in a dict by name.")
     return Call(args, kwargs, result, tuple(notes))
 
 
@@ -59,7 +60,7 @@ def _arguments(
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     signature = interface.signature
     slots = [Slot(index) for index in range(len(interface.inputs))]
-    values, keywords = _plain(filled(signature.arguments, slots))
+    values, keywords = _plain(filled(signature.arguments, slots), _CONSTANTS)
     if any(identifier(name, reserved) != name for name in keywords):
         raise _NotPlain
     declared = signature.parameters.parameters.values() if signature.parameters else ()
@@ -71,13 +72,15 @@ def _arguments(
     return args, keywords
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, Slot) or type(value) in _CONSTANTS:
+def _plain(value: Any, constants: tuple[type, ...]) -> Any:
+    if isinstance(value, Slot) or type(value) in constants:
         return value
     if isinstance(value, Mapping) and all(type(key) in (str, int) for key in value):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: _plain(item, constants) for key, item in value.items()}
     if isinstance(value, tuple | list):
-        return (list if isinstance(value, list) else tuple)(map(_plain, value))
+        return (list if isinstance(value, list) else tuple)(
+            _plain(item, constants) for item in value
+        )
     raise _NotPlain
 
 

@@ -10,7 +10,7 @@ from torch import fx
 
 from ..graph import Address, ExportError
 from ..graph.units import counted
-from ..passes.origin import origin
+from ..passes.origin import matching, origin
 from ..passes.runnable import Interface
 from ..passes.stage import Stage
 from ..passes.torch_private import is_overload
@@ -41,8 +41,7 @@ class Proof:
         return proof
 
     def _need_values(self) -> None:
-        module = self.stage.fork()
-        tensors = [*self.stage.inputs, *module.parameters(), *module.buffers()]
+        tensors = [*self.stage.inputs, *self._gm.parameters(), *self._gm.buffers()]
         if any(tensor.is_meta for tensor in tensors):
             raise ExportError(
                 "The model is on the meta device, so it has no weights to write. Load its weights "
@@ -51,13 +50,21 @@ class Proof:
 
     def _doubts(self) -> Iterator[Problem]:
         for limit in self.stage.limits:
-            yield Problem(limit.message, limit.source, self._at(limit.address))
+            nodes = matching(self._gm, limit.address) if limit.address else []
+            ids = self.problem("", nodes).nodes
+            if self.job.subject.graph is not self.stage.graph:
+                ids = self._at(limit.address)
+            yield Problem(limit.message, limit.source, ids)
         check, graph = self.stage.check, self.stage.graph
         if not check.ok:
             node = None if check.node is None else graph.nodes[check.node]
             ids = (node.id,) if node and graph is self.job.subject.graph else ()
             message = f"The stage {self.stage.name} fails its check: {check.problem}."
             yield Problem(message, node and node.source, ids)
+
+    @cached_property
+    def _gm(self) -> fx.GraphModule:
+        return self.stage.fork()
 
     @cached_property
     def interface(self) -> Interface:
@@ -110,7 +117,7 @@ class Proof:
     def foreign_ops(self) -> list[Problem]:
         """Ops that another library registers, as torchvision does its nms."""
         reason = "is not part of torch, so the file runs only after importing what defines it."
-        nodes = (node for node in self.stage.fork().graph.nodes if is_overload(node.target))
+        nodes = (node for node in self._gm.graph.nodes if is_overload(node.target))
         foreign = (n for n in nodes if str(n.target).partition(".")[0] not in _LIBRARIES)
         return self.by_line((node, f"{node.target} {reason}") for node in foreign)
 

@@ -16,11 +16,12 @@ from ...passes.torch_private import is_overload, schema
 # These take the ATen op's arguments, in its order and under its names.
 _FUNCTIONAL = """adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d avg_pool1d avg_pool2d
     avg_pool3d conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d gelu
-    hardsigmoid hardswish hardtanh leaky_relu linear mish pad relu relu6 scaled_dot_product_attention
-    silu softplus"""
-_FUNCTIONS = """addmm arange baddbmm batch_norm bmm cat dropout einsum embedding empty full full_like
-    group_norm instance_norm layer_norm matmul max_pool1d max_pool2d max_pool3d maximum minimum mm
-    ones ones_like rand rand_like randn randn_like rms_norm stack where zeros zeros_like"""
+    hardsigmoid hardswish hardtanh leaky_relu linear mish pad relu relu6
+    scaled_dot_product_attention silu softplus"""
+_FUNCTIONS = """addmm arange baddbmm batch_norm bmm cat dropout einsum embedding empty full
+    full_like group_norm instance_norm layer_norm matmul max_pool1d max_pool2d max_pool3d maximum
+    minimum mm ones ones_like rand rand_like randn randn_like rms_norm stack
+    where zeros zeros_like"""
 _METHODS = """abs all amax amin any argmax argmin chunk clamp clamp_min clone contiguous copy_ cos
     cumsum detach erf exp expand flatten gather index_select log log_softmax logical_not masked_fill
     mean neg permute pow reciprocal repeat reshape roll rsqrt select sigmoid sin softmax split

@@ -58,7 +58,7 @@ def _loader(path: Path) -> Callable[[], torch.nn.Module]:
 
 
 def _to_aten(gm: fx.GraphModule) -> list[tuple[fx.Node, str]]:
-    """Open up the Python callables that a pass has put in. Returns the nodes that remain foreign."""
+    """Open up the Python callables that a pass has put in. Returns the nodes that fail."""
     failed = []
     for node in list(gm.graph.nodes):
         target: Any = node.target
