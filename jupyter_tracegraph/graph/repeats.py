@@ -69,9 +69,10 @@ class Outline:
             return f"{self._word(first)} … {self._word(last)}", ""
         if kind == "round":
             words = list(dict.fromkeys(map(self._word, items)))
-            return "", ", ".join(words[:3]) + (", …" if len(words) > 3 else "")
-        names = [self._end_name(items[0], 0), self._end_name(items[-1], -1)]
-        return _span(*names), self.label(~items[0])[1]
+            type = ", ".join(words[:3]) + (", …" if len(words) > 3 else "")
+        else:
+            type = self.label(~items[0])[1]
+        return _span(self._first_module(box, 1), self._first_module(box, -1)), type
 
     def _group_name(self, box: int) -> str:
         groups = self.graph.groups
@@ -81,10 +82,15 @@ class Outline:
         above = groups[group.parent or 0].path
         return group.path.removeprefix(f"{above}.") if above else group.path
 
-    def _end_name(self, item: int, end: int) -> str:
-        while ~item >= len(self.graph.groups):
-            item = self.boxes[~item].items[end]
-        return self._group_name(~item) if item < 0 else ""
+    def _first_module(self, box: int, step: int) -> str:
+        """The name of the first module in a fold, or with a step of -1 the last; "" for none."""
+        if box < len(self.graph.groups):
+            return self._group_name(box)
+        items = self.boxes[box].items
+        if self.boxes[box].kind == "repeat":
+            return self._first_module(~items[min(step, 0)], step)
+        names = (self._first_module(~item, step) for item in items[::step] if item < 0)
+        return next(filter(None, names), "")
 
     def _word(self, item: int) -> str:
         while ~item >= len(self.graph.groups):

@@ -49,6 +49,7 @@ export function Detail({ look }: { look: Look }) {
           ))}
         </g>
         <Links links={links} tone={look.emphasis.link} drawing={drawing} />
+        <Pointed look={look} />
         {labelled.value && (
           <g class="tg-labels">
             {labelsOf(drawing, cards).map(({ x, y, text }) => (
@@ -66,7 +67,6 @@ export function Detail({ look }: { look: Look }) {
             <CardShape key={card.item} card={card} look={look} />
           ))}
         </g>
-        <Pointed look={look} />
       </g>
     </svg>
   );
@@ -108,7 +108,10 @@ function Pointed({ look }: { look: Look }) {
   const linksOf = (shape: Shape | null | undefined) =>
     shape && !isFrame(shape) ? [...shape.into, ...shape.out] : [];
   const onPath = store.finding.value === null ? [] : drawing.links;
-  const lit = [...linksOf(look.selected), ...onPath.filter((l) => emphasis.link(l) !== "dim")];
+  const lit = [
+    ...linksOf(look.selected),
+    ...onPath.filter((l) => !["", "dim"].includes(emphasis.link(l))),
+  ];
   const far = lit.filter((link) => link.far).slice(0, MOST_FAR);
   const hovered = store.hovered.value === look.selected ? [] : linksOf(store.hovered.value);
   return (

@@ -27,9 +27,11 @@ export function ofFinding(drawing: Drawing, index: number): Emphasis {
   if (!ends.length) return NO_EMPHASIS;
   const way = NodeSet.of(drawing.graph, [...path, ...ends]);
   const reached = NodeSet.of(drawing.graph, symptoms);
+  // With no path to bring out, the surroundings are what the reader needs.
+  const rest = cause === null || cause === node ? "" : "faint";
   return {
-    card: (item) => (way.countIn(item) ? severity : reached.countIn(item) ? "" : "faint"),
-    link: (link) => (joins(drawing, link, way) ? severity : "dim"),
+    card: (item) => (way.countIn(item) ? severity : reached.countIn(item) ? "" : rest),
+    link: (link) => (joins(drawing, link, way) ? severity : rest && "dim"),
   };
 }
 

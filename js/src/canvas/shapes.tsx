@@ -175,7 +175,8 @@ export function FrameShape({ frame, look }: { frame: Frame; look: Look }) {
   const folded = frame.instance !== ~frame.item;
   const badgeX = width - 9 - heading.badgeWidth;
   const stepper = heading.room[0] - STEPPER - 3;
-  const level = frame.depth % 2 ? "odd" : "even";
+  const backward = graph.tree.kind(~frame.item) === "backward";
+  const level = backward ? "backward" : frame.depth % 2 ? "odd" : "even";
   return (
     <g class={`tg-frame tg-frame-${level}`} transform={`translate(${frame.x} ${frame.y})`}>
       {folded &&

@@ -1,10 +1,10 @@
-import type { Reply, Request, Solution } from "./problem";
+import type { Limits, Reply, Request, Solution } from "./problem";
 import script from "./worker?text";
 
 /** A layout that has run this long is not worth waiting for once a newer one is wanted. */
 const PATIENCE_MS = 250;
 
-type Solved = { solutions: Solution[]; limit: number };
+type Solved = { solutions: Solution[]; limits: Limits };
 
 /** One explorer's layout worker. */
 export class LayoutClient {

@@ -40,6 +40,12 @@ export function position(rows: Cell[][]): void {
         own.strand.ties.push([other.strand, distance]);
         other.strand.ties.push([own.strand, -distance]);
       }
+      // A row that no wire reaches still goes under the one above.
+      const over = rows[cell.row - 1]?.[0];
+      if (over && !cell.index && row.every((other) => !other.above.length)) {
+        const { strand, offset } = placeOf(over);
+        own.strand.ties.push([strand, offset]);
+      }
       const before = row[cell.index - 1];
       if (!before) continue;
       const other = placeOf(before);

@@ -7,6 +7,9 @@
 /** Stands for the box's own boundary, as a wire's source or as one of its targets. */
 export const OUTSIDE = -1;
 
+/** The least zoom at which a first view shows the whole graph, and not just its beginning. */
+export const LEGIBLE = 0.58;
+
 export interface Block {
   width: number;
   height: number;
@@ -50,13 +53,16 @@ export interface Solution {
   turns: number[];
 }
 
+/** How long a column may be before it wraps: in the root, and in the boxes. */
+export type Limits = [root: number, inner: number];
+
 export interface Request {
   id: number;
   /** Inner boxes come before those around them; the last is the root. */
   problems: Problem[];
-  /** How long a column may be before it wraps, or else the window that the whole should fit. */
-  wrap: { limit: number } | { width: number; height: number };
+  /** The limits to keep, or else the window that the whole should fit. */
+  wrap: { limits: Limits } | { width: number; height: number };
 }
 
 export type Reply =
-  { id: number; solutions: Solution[]; limit: number } | { id: number; error: string };
+  { id: number; solutions: Solution[]; limits: Limits } | { id: number; error: string };

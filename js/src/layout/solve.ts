@@ -1,6 +1,13 @@
 /** Lays out every open box, from the inside out. Boxes that pose the same problem are done once. */
 import { solveBox } from "./box";
-import { OUTSIDE, type Problem, type Request, type Solution } from "./problem";
+import {
+  LEGIBLE,
+  type Limits,
+  OUTSIDE,
+  type Problem,
+  type Request,
+  type Solution,
+} from "./problem";
 import type { Sized } from "./rows";
 
 /** With more blocks than this on screen, none is large enough to be worth dagre's time. */
@@ -8,11 +15,11 @@ const MOST_FOR_DAGRE = 3000;
 const MOST_REMEMBERED = 4000;
 /** What each box around a column takes from its length. */
 const FRAME = 62;
-const SHORTEST_COLUMN = 300;
+const SHORTEST_COLUMN = 380;
 
 const remembered = new Map<string, Solution>();
 
-function solveAll(problems: Problem[], limit: number, thorough: boolean): Solution[] {
+function solveAll(problems: Problem[], [root, inner]: Limits, thorough: boolean): Solution[] {
   const solutions: Solution[] = [];
   const ports = (index: number): Sized => {
     const { width, height, routes } = solutions[index];
@@ -27,7 +34,7 @@ function solveAll(problems: Problem[], limit: number, thorough: boolean): Soluti
   if (remembered.size > MOST_REMEMBERED) remembered.clear();
   for (const problem of problems) {
     const blocks = problem.blocks.map((b): Sized => (b.inner === undefined ? b : ports(b.inner)));
-    const own = Math.max(SHORTEST_COLUMN, limit - FRAME * problem.depth);
+
     const wires = problem.wires.map(({ id, from, to, label }) => [
       [from, blocks[from]?.exits?.get(id), label],
       to.map((block) => [block, blocks[block]?.entries?.get(id)]),
@@ -38,6 +45,9 @@ function solveAll(problems: Problem[], limit: number, thorough: boolean): Soluti
     // Most boxes are too short to wrap, whatever the limit.
     let solution = remembered.get(key) ?? solveBox(problem, blocks, Infinity, thorough);
     remembered.set(key, solution);
+    // Short columns would turn a large box into a ribbon.
+    const least = Math.max(SHORTEST_COLUMN, 0.55 * Math.sqrt(solution.width * solution.height));
+    const own = Math.max(least, problem.depth ? inner - FRAME * problem.depth : root);
     if (solution.height > own) {
       solution = remembered.get(key + own) ?? solveBox(problem, blocks, own, thorough);
       remembered.set(key + own, solution);
@@ -47,29 +57,32 @@ function solveAll(problems: Problem[], limit: number, thorough: boolean): Soluti
   return solutions;
 }
 
-export function solve({ problems, wrap }: Request): { solutions: Solution[]; limit: number } {
+export function solve({ problems, wrap }: Request): { solutions: Solution[]; limits: Limits } {
   const blocks = problems.reduce((sum, problem) => sum + problem.blocks.length, 0);
-  const attempt = (limit: number) => {
-    const solutions = solveAll(problems, limit, blocks <= MOST_FOR_DAGRE);
-    return { solutions, limit, whole: solutions[solutions.length - 1] };
+  const attempt = (limits: Limits) => {
+    const solutions = solveAll(problems, limits, blocks <= MOST_FOR_DAGRE);
+    return { solutions, limits, whole: solutions[solutions.length - 1] };
   };
-  if ("limit" in wrap) return attempt(wrap.limit);
+  if ("limits" in wrap) return attempt(wrap.limits);
 
   // The zoom at which all of it fits, less a little for each turn, since turns are harder to follow.
   const score = ({ whole, solutions }: ReturnType<typeof attempt>) => {
     const turns = solutions.flatMap((solution) => solution.turns);
-    const effort = turns.reduce((sum, wires) => sum + 0.02 + 0.12 * (wires - 1), 0);
+    const effort = turns.reduce((sum, wires) => sum + 0.02 + 0.1 * (wires - 1), 0);
     const zoom = Math.min(1, wrap.width / whole.width, wrap.height / whole.height);
-    return zoom * (turns.length ? Math.max(0.6, 0.94 - effort) : 1);
+    return zoom * (zoom < LEGIBLE ? 0.7 : 1) * (turns.length ? Math.max(0.6, 0.88 - effort) : 1);
   };
-  let best = attempt(Infinity);
+  let best = attempt([Infinity, Infinity]);
   const area = best.whole.width * best.whole.height;
   const square = Math.max(wrap.height, Math.sqrt((area * wrap.height) / wrap.width));
-  const factors = blocks > 300 ? [1] : [1.9, 1.65, 1.45, 1.3, 1.15, 1, 0.85, 0.7];
+  const factors = blocks > 300 ? [1] : [1.9, 1.65, 1.45, 1.3, 1.2, 1.1, 1, 0.85, 0.7];
   for (const factor of factors) {
-    if (score(best) >= 0.92) break;
-    const tried = attempt(Math.round(square * factor));
-    if (score(tried) > score(best) * 1.01) best = tried;
+    if (score(best) >= 0.86) break;
+    const inner = Math.round(square * factor);
+    for (const root of blocks > 300 ? [inner] : [inner, Math.round(inner * 0.75)]) {
+      const tried = attempt([root, inner]);
+      if (score(tried) > score(best) * 1.01) best = tried;
+    }
   }
   return best;
 }

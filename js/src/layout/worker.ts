@@ -4,8 +4,8 @@ import { solve } from "./solve";
 self.onmessage = ({ data }: MessageEvent<Request>) => {
   let reply: Reply;
   try {
-    const { solutions, limit } = solve(data);
-    reply = { id: data.id, solutions, limit };
+    const { solutions, limits } = solve(data);
+    reply = { id: data.id, solutions, limits };
   } catch (error) {
     reply = { id: data.id, error: String(error) };
   }

@@ -1,4 +1,5 @@
 import type { Graph } from "../data/graph";
+import type { PlacedFinding } from "../data/payload";
 import { chooseFinding, reveal } from "../state/actions";
 import { useStore } from "../state/store";
 import { CopyButton } from "../ui/copy";
@@ -8,7 +9,8 @@ import { Buttons, Facts, nodeName, Paged, SourceLines } from "./parts";
 
 export function Findings({ graph }: { graph: Graph }) {
   const { findings, failure } = graph.data;
-  const explained = findings.some((finding) => finding.traceback);
+  // A finding at the failing op tells the failure, and carries its traceback.
+  const explained = findings.some((finding) => tracebackOf(graph, finding));
   return (
     <>
       {failure && !explained && (
@@ -27,6 +29,10 @@ export function Findings({ graph }: { graph: Graph }) {
   );
 }
 
+function tracebackOf({ data: { failure } }: Graph, { traceback, node, severity }: PlacedFinding) {
+  return traceback ?? (severity === "error" && node === failure?.node ? failure.traceback : null);
+}
+
 function Traceback({ text }: { text: string }) {
   return (
     <details class="tg-traceback">
@@ -40,6 +46,7 @@ function Entry({ graph, index }: { graph: Graph; index: number }) {
   const store = useStore();
   const finding = graph.data.findings[index];
   const { severity, message, source, fix, cause, node, symptoms } = finding;
+  const traceback = tracebackOf(graph, finding);
   const chosen = store.finding.value === index;
   const actions = (chosen && store.options.findingActions?.(finding, index)) || [];
   // The finding stays chosen, so that its path stays lit.
@@ -95,7 +102,7 @@ function Entry({ graph, index }: { graph: Graph; index: number }) {
               ["and at", symptoms.length > 1 && plural(symptoms.length - 1, "other node")],
             ]}
           />
-          {finding.traceback && <Traceback text={finding.traceback} />}
+          {traceback && <Traceback text={traceback} />}
         </div>
       )}
     </div>

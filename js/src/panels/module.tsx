@@ -48,7 +48,7 @@ export function ModuleDetails({ graph, box }: { graph: Graph; box: number }) {
   const [into, out] = boundary(graph, box);
   const end = (node: number) => (
     <div key={node} class="tg-neighbour">
-      <Jump item={node}>{nodeName(graph, node)}</Jump>
+      <Jump item={node}>{nodeName(graph, node, tree.path(box))}</Jump>
       <span class="tg-muted">{graph.tensor(node)?.text}</span>
     </div>
   );

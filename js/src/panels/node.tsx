@@ -28,7 +28,7 @@ export function NodeDetails({ graph, node }: Props) {
   const settings = data.nodes.calls[data.nodes.call[node]];
   const neighbour = (other: number, tensor?: Tensor, note?: string) => (
     <div class="tg-neighbour">
-      <Jump item={other}>{nodeName(graph, other)}</Jump>
+      <Jump item={other}>{nodeName(graph, other, graph.module(node))}</Jump>
       <span class="tg-muted">{note ?? (tensor && brief(graph, node, tensor))}</span>
     </div>
   );

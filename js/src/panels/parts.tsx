@@ -50,7 +50,16 @@ export function Jump({ item, children }: { item: Item; children: ComponentChildr
   );
 }
 
-export const nodeName = (graph: Graph, node: number) => graph.name(node) || graph.describe(node);
+/** Seen from the module `near`, the start that the two paths share goes without saying. */
+export function nodeName(graph: Graph, node: number, near = ""): string {
+  const parts = (graph.name(node) || graph.module(node)).split(".");
+  const shared = near.split(".").findIndex((part, index) => part !== parts[index]);
+  const from = Math.min(shared < 0 ? near.split(".").length : shared, parts.length - 2);
+  // An index needs the name before it.
+  const start = Math.max(0, /^\d/.test(parts[from] ?? "") ? from - 1 : from);
+  const path = parts.slice(start).join(".");
+  return graph.name(node) ? path : path ? `${graph.op(node)} in ${path}` : graph.op(node);
+}
 
 /** A long list, a page at a time. */
 export function Paged<T>(props: { items: T[]; page: number; row: (item: T) => ComponentChildren }) {

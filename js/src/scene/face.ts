@@ -122,7 +122,9 @@ function boxWords(graph: Graph, box: number) {
 export function cardFace(graph: Graph, item: Item, read: boolean, measure: Measure): Face {
   const words = item >= 0 ? nodeWords(graph, item, read) : boxWords(graph, ~item);
   const title = shorten(words.title, "title", measure);
-  const subtitle = shorten(words.subtitle, "text", measure, 170);
+  // The title has first call on the room.
+  const rest = Math.max(100, Math.min(150, 215 - measure(title, "title")));
+  const subtitle = shorten(words.subtitle, "text", measure, rest);
   const lines = words.lines.map((line) => ({
     ...line,
     text: shorten(line.text, "small", measure),
@@ -169,7 +171,7 @@ export function frameHeading(
       : `${tree.caption(box)} ${turn}`.trim();
   const name = shorten(own || tree.type(box), "title", measure);
   const same = !own || own.toLowerCase() === tree.type(box).toLowerCase();
-  const type = same ? "" : shorten(tree.type(box), "text", measure, 170);
+  const type = same ? "" : shorten(tree.type(box), "text", measure, 140);
   const badgeWidth = times ? measure(`×${times}`, "small") + 12 : 0;
   const left = 8 + ICON + measure(name, "title") + (turn ? STEPPER : 0) + 8;
   const right = measure(type, "text") + (times ? badgeWidth + 5 : 0) + 18;

@@ -11,7 +11,7 @@ const PADDING = 12;
 const MOST_LANES = 7;
 const LONGEST_LINK = 120;
 /** Narrower cards grow to match their neighbours, up to this width. */
-const EVEN_WIDTH = 200;
+const EVEN_WIDTH = 210;
 
 /** The part of a link that lies in one frame. */
 export interface Leg {
@@ -120,7 +120,7 @@ export function pose(scene: Scene, direction: Direction, measure: Measure): Prob
       if (isFrame(child)) return { width: 0, height: 0, inner: indexes.get(child) };
       const { height } = child.face;
       const width =
-        vertical && child.face.width > even * 0.5
+        vertical && child.face.width > even * 0.4
           ? Math.max(child.face.width, even)
           : child.face.width;
       const size = vertical ? { width, height } : { width: height, height: width };

@@ -3,6 +3,7 @@ import { batch } from "@preact/signals";
 import { leanFlow } from "../data/flow";
 import type { Graph } from "../data/graph";
 import type { Item } from "../data/tree";
+import { LEGIBLE } from "../layout/problem";
 import { type Drawing, enclose, shapeOf } from "../scene/drawing";
 import * as fold from "../scene/folding";
 import { isFrame, type Rect, type Shape } from "../scene/scene";
@@ -30,7 +31,7 @@ export const fitAll = (store: Store) => reframe(store, ({ bounds }) => store.cam
 export function overview(store: Store, items: Item[] = []) {
   return (drawing: Drawing) => {
     // Seeing all of it is worth a little legibility.
-    const whole = store.camera.zoomFor(drawing.bounds) >= READABLE * 0.85;
+    const whole = store.camera.zoomFor(drawing.bounds) >= LEGIBLE;
     store.camera.fit(drawing.bounds, whole ? 0 : READABLE);
     if (whole) return;
     const first = drawing.cards[0];

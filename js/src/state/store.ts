@@ -9,6 +9,7 @@ import { search } from "../data/search";
 import { NodeSet } from "../data/sets";
 import type { Item } from "../data/tree";
 import { LayoutClient } from "../layout/client";
+import type { Limits } from "../layout/problem";
 import { type Drawing, place } from "../scene/drawing";
 import { type Folding, folding } from "../scene/folding";
 import { buildScene, type Shape } from "../scene/scene";
@@ -20,6 +21,8 @@ import { Camera } from "./camera";
 const WIDE = 900;
 /** A scene of more cards than this is built in steps, with the page free between them. */
 const LARGE = 2000;
+
+const UNWRAPPED: Limits = [Infinity, Infinity];
 
 const breathe = () => new Promise((resolve) => setTimeout(resolve));
 
@@ -79,7 +82,7 @@ export class Store {
   });
 
   /** How long a column may be. It is chosen with the camera, so that opening a module keeps it. */
-  private limit = Infinity;
+  private limits = UNWRAPPED;
   private turn = 0;
   private waiting: (() => void)[] = [];
   private owed: { rewrap: boolean; steps: ((drawing: Drawing) => void)[] } = {
@@ -130,12 +133,12 @@ export class Store {
 
     const { width, height } = this.camera.room();
     const room = direction === "TB" ? { width, height } : { width: height, height: width };
-    const kept = { limit: this.wrap.peek() ? this.limit : Infinity };
+    const kept = { limits: this.wrap.peek() ? this.limits : UNWRAPPED };
     const wrap = this.wrap.peek() && this.owed.rewrap ? room : kept;
     const solved = await this.layout.solve({ problems, wrap });
     if (!solved || turn !== this.turn) return;
 
-    this.limit = solved.limit;
+    this.limits = solved.limits;
     const drawing = place(scene, problems, solved.solutions, direction, measure);
     this.camera.bounds = drawing.bounds;
     batch(() => {
