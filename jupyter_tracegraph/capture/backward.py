@@ -13,7 +13,7 @@ import torch
 from torch.overrides import redispatch_function
 
 from ..graph import Node, Ref, TensorInfo
-from . import ops, torch_private
+from . import frames, ops, torch_private
 from .ops import Args, Kwargs
 from .patches import active, patched
 from .recorder import ENGINE, MODEL, OURS, Recorder
@@ -38,6 +38,17 @@ class Backward:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self.passes: list[_Pass] = []
+
+    def is_kernel(self, caller: FrameType | None) -> bool:
+        """Whether a torch call comes from a built-in grad_fn whose kernel is written in Python."""
+        step = self.passes[-1].step
+        if step is None or step.scope is not self._recorder.scopes.stack[-1]:
+            return False
+        while caller is not None and caller is not step.scope.frame:
+            if frames.is_users(caller.f_code.co_filename):
+                return False
+            caller = caller.f_back
+        return True
 
     def run(self, func: Any, types: Any, args: Args, kwargs: Kwargs, frame: FrameType) -> Any:
         recorder = self._recorder
@@ -88,7 +99,7 @@ class _Pass:
             self._mirror = scopes.mirror(self._place.group)
         # The gradients on their way to each input of each grad_fn.
         self._incoming: dict[tuple[Any, int], list[Ref]] = {}
-        self._step: _Step | None = None
+        self.step: _Step | None = None
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -110,7 +121,7 @@ class _Pass:
             try:
                 yield
             except Exception as error:
-                if (step := self._step) is not None:
+                if (step := self.step) is not None:
                     with recorder.doing(OURS):
                         node = step.node or self._add(step, [])
                     recorder.fail(node, error, dict(node.facts))
@@ -170,7 +181,7 @@ class _Pass:
             for slot, grad in enumerate(grads):
                 if grad is not None:
                     inputs += self._arrive(grad_fn, slot, grad)
-            self._step, recorder.running = _Step(grad_fn, scope, partner, inputs), inputs
+            self.step, recorder.running = _Step(grad_fn, scope, partner, inputs), inputs
 
     def _first_use(self, leaf: int) -> Any:
         nodes = self._flow.nodes
@@ -228,7 +239,7 @@ class _Pass:
 
     def run_function(self, apply: Callable[..., Any], context: Any, grads: Args) -> Any:
         """Run a custom backward, and see its results before autograd casts or refuses them."""
-        recorder, step = self._recorder, self._step
+        recorder, step = self._recorder, self.step
         if step is None or step.grad_fn is not context:
             return apply(context, *grads)
         dispatch = recorder.dispatch
@@ -255,7 +266,7 @@ class _Pass:
         return result
 
     def _after(self, grad_fn: Any, grads: tuple[Any, ...], _: Any) -> None:
-        recorder, step = self._recorder, self._step
+        recorder, step = self._recorder, self.step
         if step is None:
             return
         with recorder.doing(OURS), torch_private.unobserved():
@@ -272,7 +283,7 @@ class _Pass:
             if recorder.meter:
                 node.cost = recorder.meter.take()
             recorder.scopes.end(step.scope)
-            self._step = None
+            self.step = None
 
     def collect(self, inputs: Any, grads: Any) -> None:
         """Add a node for the gradients that `torch.autograd.grad` returns."""
@@ -280,17 +291,18 @@ class _Pass:
         with recorder.doing(OURS):
             recorder.scopes.locate(self._frame)
             results, after = operands(grads), []
-            for tensor in operands(inputs):
-                edge = torch.autograd.graph.get_gradient_edge(tensor)
-                after += self._incoming.get((edge.node, edge.output_nr), [])
+            for (grad_fn, slot), arriving in self._incoming.items():
+                leaf = getattr(grad_fn, "variable", None)
+                for tensor in operands(inputs):
+                    if leaf is tensor or (grad_fn is tensor.grad_fn and slot == tensor.output_nr):
+                        after += arriving
             refs = [flow.read(tensor, after) for tensor in (*self._roots, *operands(inputs))]
             flow.produce(recorder.add("grad", refs, after), results)
 
 
 def grad_fns(roots: list[torch.Tensor]) -> list[Any]:
     """Every grad_fn that a backward pass from these tensors can reach."""
-    edges = [torch.autograd.graph.get_gradient_edge(root) for root in roots if root.requires_grad]
-    found = list(dict.fromkeys(edge.node for edge in edges))
+    found = list(dict.fromkeys(root.grad_fn for root in roots if root.grad_fn is not None))
     known = set(found)
     for grad_fn in found:
         for target, _ in grad_fn.next_functions:

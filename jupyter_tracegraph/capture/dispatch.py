@@ -78,7 +78,7 @@ class Dispatch(torch_private.DispatchMode):
         count = len(recorder.nodes)
         with torch_private.pushed(self) if self.looks_inside else torch_private.unobserved():
             result = recorder.record(func, traits, args, kwargs, frame, facts)
-        if facts and torch.is_grad_enabled() and len(recorder.nodes) > count:
+        if facts and recorder.modules.grad and len(recorder.nodes) > count:
             _infer_requires_grad(recorder)
         return result
 
@@ -109,7 +109,7 @@ def _constructor(frame: FrameType) -> str | None:
 def _infer_requires_grad(recorder: Recorder) -> None:
     """The dispatcher is below autograd, which has yet to mark the results."""
     node = recorder.nodes[-1]
-    if any(recorder.nodes[n].outputs[i].requires_grad for n, i in node.inputs):
+    if recorder.takes_gradient(node):
         node.outputs = tuple(
             info._replace(requires_grad=info.dtype.is_floating_point) for info in node.outputs
         )

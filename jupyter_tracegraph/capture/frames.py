@@ -107,7 +107,7 @@ def variables(frame: FrameType | None, stop: FrameType | None) -> list[tuple[str
                 name: frame.f_globals[name] for name in code.co_names if name in frame.f_globals
             }
             if frame.f_locals is not frame.f_globals:
-                names.update(frame.f_locals)
+                names = {**frame.f_locals, **names}
             found[:0] = names.items()
         frame = frame.f_back
     return found
@@ -124,10 +124,10 @@ def causes(error: BaseException) -> list[BaseException]:
     return found
 
 
-def format_traceback(error: BaseException) -> str:
+def format_traceback(error: BaseException, keep_ours: bool) -> str:
     """The traceback that the model would have given with no tracer."""
     report = traceback.TracebackException.from_exception(error)
-    reports = [report]
+    reports = [] if keep_ours else [report]
     for part in reports:
         part.stack[:] = [frame for frame in part.stack if not frame.filename.startswith(_OURS)]
         reports += [linked for linked in (part.__cause__, part.__context__) if linked]

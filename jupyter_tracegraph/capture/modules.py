@@ -19,7 +19,7 @@ from ..graph import Ref
 from . import ops, torch_private
 from .ops import Args, Kwargs
 from .patches import active, patched
-from .recorder import OP, OURS, Recorder, summary
+from .recorder import OP, OURS, Recorder, key_of
 from .scopes import Place, Scope
 from .trees import operands
 
@@ -64,6 +64,8 @@ class Modules:
         # Told of a lazy module once it has its weights.
         self._materialized = materialized
         self._steps: list[tuple[Scope, Any]] = []
+        # Whether gradients were on when a module was last called.
+        self.grad = torch.is_grad_enabled()
         self.raised: dict[tuple[int, str], Raised] = {}
 
     @contextlib.contextmanager
@@ -86,6 +88,7 @@ class Modules:
         try:
             if recorder.ops_left <= 0 and id(module) in recorder.names.modules:
                 return recorder.scopes.begin(frame, recorder.scopes.place, None)
+            self.grad = torch.is_grad_enabled()
             is_the_run = module is self._model
             if is_the_run:
                 self._model = None
@@ -111,7 +114,7 @@ class Modules:
 
     def note(self, error: Exception, scope: Scope, args: Args, kwargs: Kwargs) -> None:
         flow = self._recorder.flow
-        key = (id(error), summary(error))
+        key = key_of(error)
         if key not in self.raised:
             known = [flow.seen(tensor) for tensor in operands((args, kwargs))]
             self.raised[key] = Raised(scope.place, [seen.ref for seen in known if seen])

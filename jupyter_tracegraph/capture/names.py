@@ -20,7 +20,8 @@ _MOST_ITEMS = 5_000
 class Name(NamedTuple):
     kind: Kind
     name: str
-    module: str = ""
+    # None: it belongs to no module, and goes with the one that uses it.
+    module: str | None = ""
     source: Source | None = None
     facts: Mapping[str, Any] = NOTHING
 
@@ -120,6 +121,8 @@ class Names:
         if key := next((key for key, child in children if child is module), None):
             self._on_adopt(module, False)
             self.read(module, join(near, key))
+        elif caller is not None and (held := _held_by(caller, near, module)):
+            self._add_stray(module, held[1], caller, held[0])
         elif found := self._attribute(module):
             self._add_stray(found[0], found[3], found[1], found[2])
         else:
@@ -136,7 +139,7 @@ class Names:
         named = []
         for name, value in frames.variables(frame, stop):
             if id(value) not in self._variables:
-                found = list(trees.modules_in(value, name))
+                found = list(trees.modules_in(value, name, depth=3 if self._for_function else 0))
                 if found:
                     self._variables[id(value)] = value
                 named += [entry for entry in found if id(entry[1]) not in self.modules]
@@ -196,7 +199,17 @@ class Names:
             return Name("parameter", label)
         if cell and label:
             return Name("input", label)
-        return Name("constant", label, facts={"origin": "external"})
+        return Name("constant", label, None, None, {"origin": "external"})
+
+
+def _held_by(holder: nn.Module, path: str, wanted: nn.Module) -> tuple[str, str] | None:
+    """The plain attribute of `holder` that has the module in it just now, and the module's path."""
+    for name, value in vars(holder).items():
+        if name not in torch_private.MODULE_ATTRIBUTES:
+            for label, module in trees.modules_in(value, join(path, name)):
+                if module is wanted:
+                    return name, label
+    return None
 
 
 def _variables(frame: FrameType | None, stop: FrameType | None) -> Iterator[tuple[str, Any]]:

@@ -1,10 +1,11 @@
 """The time, memory and arithmetic of each op."""
 
 import math
-import time
+
 import weakref
 from collections import Counter
 from collections.abc import Sequence
+from time import perf_counter
 from typing import Any
 
 import torch
@@ -76,10 +77,10 @@ class Meter:
             if result is not NotImplemented:
                 return result
         _wait(_accelerators((args, kwargs)))
-        start = time.perf_counter()
+        start = perf_counter()
         result = func(*args, **kwargs)
         _wait(_accelerators((args, result)))
-        self._seconds += time.perf_counter() - start
+        self._seconds += perf_counter() - start
         if packet in self._formulas:
             self._flops += int(self._formulas[packet](*args, **kwargs, out_val=result))
         elif packet is not None and packet.__name__ in _FLOPS:

@@ -2,6 +2,7 @@
 
 import contextlib
 import enum
+import functools
 import sys
 from array import array
 from collections.abc import Callable, Iterator
@@ -9,7 +10,6 @@ from types import FrameType
 from typing import Any
 
 import torch
-from torch import nn
 from torch.overrides import TorchFunctionMode, redispatch_function
 
 from ..graph import Node, Ref, dtype_name
@@ -17,8 +17,9 @@ from ..graph.model import NOTHING, Phase
 from . import ops, torch_private
 from .escapes import Escapes, small_value
 from .flow import Flow
+from .leaves import introduce
 from .machine import Machine
-from .names import Name, Names
+from .names import Names
 from .ops import Args, Kwargs, Traits
 from .options import Options
 from .profile import Meter
@@ -44,8 +45,9 @@ class State(enum.Enum):
 MODEL, ENGINE, OP, OURS = State
 
 
-def summary(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}"
+def key_of(error: BaseException) -> tuple[int, str]:
+    """What an exception is known by. To hold it would be to hold its frames."""
+    return id(error), f"{type(error).__name__}: {error}"
 
 
 class Recorder(TorchFunctionMode):
@@ -65,7 +67,7 @@ class Recorder(TorchFunctionMode):
         self.machine, self.watch = machine, watch
         # None in a cell, whose effects stay.
         self.snapshot = snapshot
-        self.flow = Flow(self._introduce)
+        self.flow = Flow(functools.partial(introduce, self))
         self.flow.stats = options.values
         self.flow.device_of = machine.device_of
         self.nodes = self.flow.nodes
@@ -77,8 +79,9 @@ class Recorder(TorchFunctionMode):
         self.ops_left = options.max_ops
         # For each op, its id and the number of the first grad_fn that it could have made.
         self.op_ids, self.sequence_numbers = array("q"), array("q")
-        # The node of each exception that an op raised, by the exception's id and summary.
+        # The node of each exception that an op raised, and the last one that the recorder did.
         self.raised: dict[tuple[int, str], Node] = {}
+        self.own_error: tuple[int, str] | None = None
         # Collectives that ran inside the op now running.
         self.inner: list[Ref] = []
         # The inputs of the op now running.
@@ -94,6 +97,10 @@ class Recorder(TorchFunctionMode):
         previous, self.state = self.state, state
         try:
             yield
+        except Exception as error:
+            if state is OURS:
+                self.own_error = key_of(error)
+            raise
         finally:
             self.state = previous
 
@@ -102,6 +109,8 @@ class Recorder(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         if self.state is OURS or self.state is OP:
+            return func(*args, **kwargs)
+        if self.state is ENGINE and self.backward.is_kernel(sys._getframe(1)):
             return func(*args, **kwargs)
         traits = ops.traits_of(func)
         if stand_ins := self.machine.stand_ins:
@@ -208,16 +217,21 @@ class Recorder(TorchFunctionMode):
             if self.watch:
                 self.watch(node, func, args, kwargs, result)
             return result
+        except Exception as unexpected:
+            if self.ops_left > 0 and key_of(unexpected) not in self.raised:
+                self.own_error = key_of(unexpected)
+            raise
         finally:
             self.state = previous
             self.scopes.frame = None
 
     def fail(self, node: Node, error: BaseException, facts: dict[str, Any]) -> None:
-        node.error, node.facts = summary(error), facts or NOTHING
-        self.raised.setdefault((id(error), node.error), node)
+        node.error, node.facts = key_of(error)[1], facts or NOTHING
+        self.raised.setdefault(key_of(error), node)
 
     def _run(self, func: Any, traits: Traits, args: Args, kwargs: Kwargs, facts: Kwargs) -> Any:
-        self.state = OP
+        # A collective is one node, with nothing inside it to look for.
+        self.state = OURS if traits.collective else OP
         try:
             return self.machine.run(func, traits, args, kwargs, facts)
         finally:
@@ -313,6 +327,14 @@ class Recorder(TorchFunctionMode):
                 self.flow.rebind(tensor, before)
         self.scopes.stack[-1].borrowed += reversed(passed_on)
 
+    def takes_gradient(self, node: Node) -> bool:
+        return any(self.nodes[index].outputs[output].requires_grad for index, output in node.inputs)
+
+    def _cuts_gradient(self, node: Node, facts: Kwargs) -> bool:
+        """Autograd turns itself off inside a Function and in TorchScript, and that cuts nothing."""
+        by_autograd = self.functions.depth or self.phase == "backward" or "script" in facts
+        return not by_autograd and self.takes_gradient(node)
+
     def _annotate(
         self, node: Node, traits: Traits, args: Args, kwargs: Kwargs, result: Any, facts: Kwargs
     ) -> None:
@@ -327,9 +349,8 @@ class Recorder(TorchFunctionMode):
             facts["library"] = traits.library
             if traits.collective:
                 facts["collective"] = True
-        if not torch.is_grad_enabled() and self.phase == "forward" and not self.functions.depth:
-            if any(self.nodes[n].outputs[i].requires_grad for n, i in node.inputs):
-                facts["no_grad"] = True
+        if not torch.is_grad_enabled() and self._cuts_gradient(node, facts):
+            facts["no_grad"] = True
         if torch_private.any_autocast() and node.outputs:
             first = node.outputs[0]
             if first.dtype.is_floating_point and ops.autocast_is_on(first.device):
@@ -340,50 +361,6 @@ class Recorder(TorchFunctionMode):
             node.cost = self.meter.take()
         if facts:
             node.facts = facts
-
-    def add_leaf(self, tensor: torch.Tensor, name: Name) -> Node:
-        """A node for a tensor that enters the run from outside."""
-        node = self.add(name.kind, [], [], name.kind)
-        node.name, node.source, node.facts, node.phase = (
-            name.name,
-            name.source,
-            name.facts,
-            "forward",
-        )
-        if name.kind == "input":
-            node.group, node.module = 0, ""
-        elif name.module or name.kind != "constant" or name.facts["origin"] == "attribute":
-            node.module = name.module
-        ref = Ref(node.id)
-        self.flow.memory(tensor, foreign=name.kind != "input" or self.snapshot is None)
-        node.outputs = (self.flow.info(tensor, ref, self.flow.bind_unread(tensor, ref)),)
-        if name.kind == "constant" and is_dense(tensor) and tensor.is_cpu and tensor.numel() <= 8:
-            if (value := small_value(tensor.tolist())) is not None:
-                node.facts = {**node.facts, "value": value}
-        return node
-
-    def _introduce(self, tensor: torch.Tensor) -> None:
-        flow, place = self.flow, self.scopes.place
-        name = self.names.registered(tensor, place.module, place.path)
-        if name is None and torch_private.is_transformed(tensor):
-            inner = torch_private.untransformed(tensor)
-            if flow.seen(inner) is None:
-                self._introduce(inner)
-            flow.rebind(tensor, flow.seen(inner))  # type: ignore[arg-type]
-            return
-        if name is None:
-            memory = flow.memory(tensor, foreign=True)
-            if memory.origin is not None and not memory.foreign:
-                # Code that cannot be seen made a new view of a tensor of this run.
-                node = self.add("alias", [memory.origin], [write.ref for write in memory.writes])
-                flow.produce(node, [tensor])
-                return
-            if self.scopes.groups[place.group].kind == "optimizer":
-                kind: Any = "parameter" if isinstance(tensor, nn.Parameter) else "constant"
-                name = Name(kind, "optimizer state", facts={"origin": "external"})
-            else:
-                name = self.names.search(tensor, self.scopes.user_frames, self.snapshot is None)
-        self.add_leaf(tensor, name)
 
 
 def _assigned_part(tensor: torch.Tensor, index: Any) -> torch.Tensor:

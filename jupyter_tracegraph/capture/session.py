@@ -16,12 +16,13 @@ from .backward import Backward
 from .dispatch import Dispatch
 from .fake import lacks_values
 from .functions import Functions
+from .leaves import add_leaf
 from .machine import Machine
 from .modules import Modules
 from .names import Name, Names
 from .options import Options
 from .patches import active
-from .recorder import MODEL, OURS, Recorder, Watch, summary
+from .recorder import MODEL, OURS, Recorder, Watch, key_of
 from .roots import settle_roots
 from .scopes import Place, Scope, Scopes
 from .simulate import is_our_limit
@@ -116,7 +117,7 @@ class Session:
                 continue
             first = flow.seen(tensor)
             flow.memory(tensor, foreign=isinstance(tensor, nn.Parameter))
-            node = recorder.add_leaf(tensor, Name("input", name, source=self._subject.source))
+            node = add_leaf(recorder, tensor, Name("input", name, source=self._subject.source))
             if first:  # one tensor under two names: whatever reads it reads both
                 flow.rebind(tensor, first)
                 flow.write(tensor, Ref(node.id))
@@ -138,21 +139,22 @@ class Session:
 
     def fail(self, error: Exception) -> None:
         """Note the exception that ended the run."""
-        keys = [(id(cause), summary(cause)) for cause in frames.causes(error)]
+        keys = [key_of(cause) for cause in frames.causes(error)]
         raised = self.recorder.raised
         node = next((raised[key] for key in keys if key in raised), None) or self._raise_node(error)
         simulation = self.machine.simulation
         ours = (self.machine.shapes is not None and lacks_values(error)) or bool(
             simulation and simulation.target and is_our_limit(error, simulation.target)
         )
-        text = frames.format_traceback(error)
+        ours = ours or self.recorder.own_error == keys[0]
+        text = frames.format_traceback(error, keep_ours=self.recorder.own_error == keys[0])
         self._failure = Failure(type(error).__name__, str(error), text, node.id, ours)
         self.error = error
 
     def _raise_node(self, error: Exception) -> Node:
         recorder, scopes = self.recorder, self._scopes
         inputs = [Ref(node.id) for node in recorder.nodes if node.kind == "input"]
-        key = (id(error), summary(error))
+        key = key_of(error)
         scopes.place, inputs = recorder.modules.raised.get(key, (scopes.stack[0].place, inputs))
         scopes.source = frames.raised_at(error) or self._subject.source
         node = recorder.add("raise", inputs, [])

@@ -200,6 +200,8 @@ class Simulation:
         with torch.autocast("cpu", enabled=False) if cpu_autocast else contextlib.nullcontext():
             result = self._run(func, traits, args, kwargs, facts)
 
+        if given and result is self.hosted(given[0].value) and asked in (None, given[0].device):
+            return given[0].value
         shared = {id(memory_of(self.hosted(o.value))): o.device for o in given}
         if asked is not None and isinstance(result, torch.Tensor):
             from_array = name in ("as_tensor", "asarray") and not given and asked != CPU

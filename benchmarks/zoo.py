@@ -1,0 +1,71 @@
+"""Trace every model of the zoo: the same output, a connected graph, no change and no alarm.
+
+python -m benchmarks.zoo [name ...]
+"""
+
+import copy
+import sys
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+import jupyter_tracegraph as tg
+from jupyter_tracegraph.capture.trees import leaves
+
+from .zoo_models import MODELS
+
+
+def _differs(got: Any, wanted: Any) -> bool:
+    try:
+        tensors = [[tensor for _, tensor in leaves(value)] for value in (got, wanted)]
+        torch.testing.assert_close(*tensors, rtol=0, atol=0, equal_nan=True)
+    except AssertionError:
+        return True
+    return False
+
+
+def _unreached_inputs(graph: Any) -> list[str]:
+    reached = {node.id for node in graph.nodes if node.kind == "output"}
+    for node in reversed(graph.nodes):
+        if node.id in reached:
+            reached.update(node.parents)
+    return [node.name for node in graph.nodes if node.kind == "input" and node.id not in reached]
+
+
+def faults(name: str) -> Iterator[str]:
+    model, args, kwargs = MODELS[name]()
+    before = copy.deepcopy(model.state_dict())
+    traces = {device: tg.trace(model, args, kwargs, device=device) for device in (None, "cuda")}
+    if _differs(dict(model.state_dict()), dict(before)):
+        yield "the model changed"
+    # Tracing leaves the generator where it was, so this draws the same numbers.
+    wanted = model(*args, **kwargs)
+    for device, trace in traces.items():
+        run = f"on {device}" if device else "as it is"
+        if trace.error is not None:
+            yield f"{run}: {trace.error!r}"
+            continue
+        if _differs(trace.output, wanted):
+            yield f"{run}: the output differs from eager"
+        if unreached := _unreached_inputs(trace.graph):
+            yield f"{run}: no path to an output from {', '.join(unreached)}"
+        yield from (f"{run}: {found}" for found in trace.findings if found.severity != "info")
+
+
+def main(names: list[str]) -> None:
+    warnings.simplefilter("ignore")
+    torch.backends.mha.set_fastpath_enabled(False)
+    print("| Model | Result |\n|---|---|")
+    clean = 0
+    for name in names:
+        found = list(faults(name))
+        clean += not found
+        print(f"| {name} | {'; '.join(found) or 'ok'} |".replace("\n", " "), flush=True)
+    print(f"\n{clean} of {len(names)} models are clean.")
+    sys.exit(clean != len(names))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or list(MODELS))

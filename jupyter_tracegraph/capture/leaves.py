@@ -1,0 +1,56 @@
+"""Nodes for the tensors that no recorded op made: inputs, weights and constants."""
+
+from typing import TYPE_CHECKING
+
+import torch
+from torch import nn
+
+from ..graph import Node, Ref
+from . import torch_private
+from .escapes import small_value
+from .names import Name
+from .tensors import is_dense
+
+if TYPE_CHECKING:
+    from .recorder import Recorder
+
+# A constant with no more elements than this is shown with its value.
+_FEW = 8
+
+
+def add_leaf(recorder: "Recorder", tensor: torch.Tensor, name: Name) -> Node:
+    flow, place = recorder.flow, recorder.scopes.place
+    group = 0 if name.kind == "input" else place.group
+    module = place.path if name.module is None else name.module
+    node = Node(len(flow.nodes), name.kind, name.kind, group, module, name.source)
+    node.name, node.facts = name.name, name.facts
+    flow.nodes.append(node)
+    ref = Ref(node.id)
+    node.outputs = (flow.info(tensor, ref, flow.bind_unread(tensor, ref)),)
+    if name.kind == "constant" and is_dense(tensor) and tensor.is_cpu and tensor.numel() <= _FEW:
+        value = small_value(tensor.tolist())
+        node.facts = node.facts if value is None else {**node.facts, "value": value}
+    return node
+
+
+def introduce(recorder: "Recorder", tensor: torch.Tensor) -> None:
+    """Find out what a tensor is that an op has been given, and that is not yet in the graph."""
+    flow, scopes, place = recorder.flow, recorder.scopes, recorder.scopes.place
+    if name := recorder.names.registered(tensor, place.module, place.path):
+        add_leaf(recorder, tensor, name)
+        return
+    if torch_private.is_transformed(tensor):
+        inner = torch_private.untransformed(tensor)
+        flow.read(inner, [])
+        flow.rebind(tensor, flow.seen(inner))  # type: ignore[arg-type]
+        return
+    memory = flow.memory(tensor, foreign=True)
+    if memory.origin is not None and not memory.foreign:
+        # Code that cannot be seen made a new view of a tensor of this run.
+        node = recorder.add("alias", [memory.origin], [write.ref for write in memory.writes])
+        flow.produce(node, [tensor])
+    elif scopes.groups[place.group].kind == "optimizer" and not isinstance(tensor, nn.Parameter):
+        add_leaf(recorder, tensor, Name("constant", "state", None, None, {"origin": "external"}))
+    else:
+        is_cell = recorder.snapshot is None
+        add_leaf(recorder, tensor, recorder.names.search(tensor, scopes.user_frames, is_cell))
