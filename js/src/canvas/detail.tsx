@@ -5,6 +5,7 @@ import { type Drawing, labelsOf, overlaps } from "../scene/drawing";
 import { shorten } from "../scene/face";
 import { type Card, isFrame, type Link, type Rect, type Shape } from "../scene/scene";
 import { useStore } from "../state/store";
+import { statusOf } from "./emphasis";
 import type { Look } from "./look";
 import { arrowPath, strokes } from "./paths";
 import { CardShape, FrameShape } from "./shapes";
@@ -13,7 +14,7 @@ import { CardShape, FrameShape } from "./shapes";
 const LABEL_ZOOM = 0.45;
 /** Of a card's far links, this many are drawn when it is pointed at. */
 const MOST_FAR = 200;
-const ORDER = ["dim", "", "up", "down", "info", "warning", "error", "hover"];
+const ORDER = ["removed", "dim", "", "up", "down", "info", "warning", "error", "hover"];
 
 /** The view with a margin, snapped to a grid so that most moves leave it as it was. */
 function surroundings({ x, y, width, height }: Rect): string {
@@ -75,7 +76,10 @@ export function Detail({ look }: { look: Look }) {
 /** One path for each tone, lit ones on top. */
 function Links(props: { links: Link[]; tone: (link: Link) => string; drawing: Drawing }) {
   const { direction } = props.drawing;
-  const tones = props.links.map(props.tone);
+  const gone = ({ item }: Card) => statusOf(props.drawing.graph, item) === "removed";
+  const tones = props.links.map((link) =>
+    gone(link.from) || gone(link.to) ? "removed" : props.tone(link),
+  );
   return (
     <g>
       {ORDER.map((tone) => {

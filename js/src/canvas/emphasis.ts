@@ -74,3 +74,13 @@ export const notable = perGraph((graph: Graph) => {
     ),
   };
 });
+
+/** A node's mark in a comparison. A box has one when all of it was added or removed. */
+export function statusOf(graph: Graph, item: Item): Status | undefined {
+  if (item >= 0 || !graph.marks.size) return graph.marks.get(item)?.status;
+  const { tree, marks } = graph;
+  const nodes = tree.order.subarray(tree.from(item), tree.to(item));
+  const status = marks.get(nodes[0])?.status;
+  const whole = status !== "changed" && nodes.every((node) => marks.get(node)?.status === status);
+  return whole ? status : undefined;
+}

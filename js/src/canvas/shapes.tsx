@@ -6,7 +6,7 @@ import { ICON, INSET, LINE, STEPPER } from "../scene/face";
 import { type Card, type Frame, isFrame, type Shape } from "../scene/scene";
 import { HEADER } from "../scene/wiring";
 import { ICONS, type IconName } from "../ui/icon";
-import { notable, SIGNS } from "./emphasis";
+import { notable, SIGNS, statusOf } from "./emphasis";
 import type { Look } from "./look";
 
 const STRIPE = 5;
@@ -103,7 +103,8 @@ export function CardShape({ card, look }: { card: Card; look: Look }) {
   const classes = [
     `tg-card tg-card-${kind}`,
     look.emphasis.card(item) && `tg-${look.emphasis.card(item)}`,
-    graph.marks.has(item) && `tg-${graph.marks.get(item)?.status}`,
+    statusOf(graph, item) && `tg-${statusOf(graph, item)}`,
+    coat.figure !== undefined && "tg-measured",
     face.badge?.kind === "convert" && "tg-converts",
     look.hits?.countIn(item) && "tg-hit",
   ];

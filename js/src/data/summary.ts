@@ -42,9 +42,14 @@ export function summarize(graph: Graph, item: Item): Summary {
   const sum = { ops: 0, parameters: 0, grad: 0, time: 0, memory: 0, flops: 0, range: -1 };
   const measured = graph.costs.size + graph.data.stats.length > 0;
   const turn = ++state.turn;
+  // In a comparison the figures are the second graph's, unless nothing here is left in it.
+  const removed = (node: number) =>
+    graph.marks.size > 0 && graph.marks.get(node)?.status === "removed";
+  const gone = tree.order.subarray(tree.from(item), tree.to(item)).every(removed);
   let nonfinite = false;
   for (let at = tree.from(item), end = tree.to(item); at < end; at++) {
     const node = tree.order[at];
+    if (removed(node) && !gone) continue;
     const tensor = graph.tensor(node);
     if (graph.kind(node) === "op") sum.ops++;
     if (tensor) {
@@ -56,7 +61,7 @@ export function summarize(graph: Graph, item: Item): Summary {
       const source = graph.from[edge];
       const weight =
         graph.isWeight(source) && state.counted[source] !== turn && graph.tensor(source);
-      if (!weight) continue;
+      if (!weight || (removed(source) && !gone)) continue;
       state.counted[source] = turn;
       dtypes[weight.dtype]++;
       devices[weight.device]++;

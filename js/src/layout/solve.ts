@@ -70,7 +70,8 @@ export function solve({ problems, wrap }: Request): { solutions: Solution[]; lim
     const turns = solutions.flatMap((solution) => solution.turns);
     const effort = turns.reduce((sum, wires) => sum + 0.02 + 0.1 * (wires - 1), 0);
     const zoom = Math.min(1, wrap.width / whole.width, wrap.height / whole.height);
-    return zoom * (zoom < LEGIBLE ? 0.7 : 1) * (turns.length ? Math.max(0.6, 0.88 - effort) : 1);
+    const legibility = zoom < LEGIBLE ? 0.6 : zoom < 0.7 ? 0.85 : 1;
+    return zoom * legibility * (turns.length ? Math.max(0.6, 0.88 - effort) : 1);
   };
   let best = attempt([Infinity, Infinity]);
   const area = best.whole.width * best.whole.height;

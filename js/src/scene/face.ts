@@ -52,7 +52,11 @@ export function shorten(text: string, font: Font, measure: Measure, width = LONG
 function weightLines(graph: Graph, node: number): Line[] {
   const rank = (w: number) =>
     graph.kind(w) === "parameter" ? (graph.tensor(w)?.shape.length ?? 0) + 1 : 0;
-  const weights = graph.weights(node).sort((a, b) => rank(b) - rank(a));
+  const removed = (id: number) => graph.marks.get(id)?.status === "removed";
+  const weights = graph
+    .weights(node)
+    .filter((weight) => removed(node) || !removed(weight))
+    .sort((a, b) => rank(b) - rank(a));
   const kinds = new Map<string, number>();
   for (const weight of weights) {
     const kind = `${graph.tensor(weight)?.dtype}/${graph.tensor(weight)?.device}`;
