@@ -1,6 +1,8 @@
 """DOT: the view on screen as Graphviz source. The pictures are drawn from it."""
 
 import html
+import itertools
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -59,18 +61,25 @@ class _Drawing:
         self.painting = paint(drawn)
         self.names = {card: f"n{card.nodes[0]}" for card in drawn.cards}
         self.devices = Counter(str(t.device) for n in drawn.graph.nodes for t in n.outputs[:1])
+        self.following = dict(itertools.pairwise(drawn.cards))
+        self.labelled: set[tuple[object, ...]] = set()
+        # Neighbours in a frame that only each other's edge joins, so that it runs straight down.
+        self.steps: set[tuple[object, object]] = set()
+        self.degrees: Counter[tuple[int, object]] = Counter(
+            end for edge in drawn.edges for end in enumerate((edge.tail, edge.head))
+        )
         self.frames = 0
 
     def graph(self) -> graphviz.Digraph:
         colors = self.colors
         dot = graphviz.Digraph("trace")
         dot.attr(rankdir=self.scene.view.get("direction", "TB"), bgcolor=colors["canvas"])
-        dot.attr(fontname=_FONT, labelloc="t", pad="0.2", nodesep="0.25", ranksep="0.2")
+        dot.attr(fontname=_FONT, labelloc="t", pad="0.2", nodesep="0.25", ranksep="0.3")
         dot.attr(newrank="true")
         if len(self.scene.cards) > _LARGE:
             dot.attr(nslimit="2", nslimit1="2", mclimit="0.3", splines="polyline")
         dot.attr("node", shape="box", style="rounded,filled", fontname=_FONT, fontsize="9")
-        dot.attr("node", margin="0.08,0.05", height="0.3", color=colors["border"])
+        dot.attr("node", margin="0.08,0.05", height="0.3", color=colors["border"], penwidth="0.6")
         dot.attr("edge", color=colors["edge"], arrowsize="0.55", fontname=_FONT, fontsize="8")
         self._contents(dot, self.scene.root, 0)
         for edge in self.scene.edges:
@@ -80,6 +89,9 @@ class _Drawing:
         return dot
 
     def _contents(self, dot: graphviz.Digraph, frame: Frame, depth: int) -> None:
+        for pair in itertools.pairwise(frame.contents):
+            if depth and all(self.degrees[end, part] == 1 for end, part in enumerate(pair)):
+                self.steps.add(pair)
         for part in frame.contents:
             if isinstance(part, Card):
                 dot.node(self.names[part], f"<{self._label(part)}>", **self._look(part))
@@ -95,11 +107,12 @@ class _Drawing:
             dot.subgraph(inner)
 
     def _look(self, card: Card) -> dict[str, str]:
-        look = {"fillcolor": self.painting.cards[card].fill}
+        painted = self.painting.cards[card]
+        look = {"fillcolor": painted.fill} | ({"color": painted.stroke} if painted.stroke else {})
         if remarks := self._remarks(card):
             look |= {"color": remarks[0][0], "penwidth": "2"}
         elif card.closed:
-            look |= {"color": self.colors["edge"], "penwidth": "1.3"}
+            look["penwidth"] = "1.4"
         if all(self.scene.marks.get(node) == "removed" for node in card.nodes):
             look |= {"style": "rounded,filled,dashed", "fillcolor": self.colors["card"]}
         return look
@@ -139,10 +152,12 @@ class _Drawing:
         graph = self.scene.graph
         devices = " ".join(self._devices(card)) if len(self.devices) > 1 else ""
         if card.closed:
-            count = parameters(graph, card.nodes)
-            size = [counted(sum(graph.nodes[n].kind == "op" for n in card.nodes), "op")]
+            counting = self.scene.view.get("color_by") != "parameters"
+            count = parameters(graph, card.nodes) if counting else 0
+            ops = sum(graph.nodes[node].kind == "op" for node in card.nodes)
+            size = counted(ops, "op") if ops else counted(len(card.nodes), "tensor")
             yield _joined(card.subtitle, devices)
-            yield _joined(*size, f"{format_count(count)} params" if count else "")
+            yield _joined(size, f"{format_count(count)} params" if count else "")
         else:
             node = graph.nodes[card.nodes[0]]
             shape = str(node.outputs[0]) if node.kind != "op" and node.outputs else ""
@@ -156,11 +171,13 @@ class _Drawing:
 
     def _weights(self, node: Node) -> Iterator[str]:
         held = [w for w in weights(self.scene.graph, [node.id], WEIGHTS) if w.outputs]
+        held.sort(key=lambda weight: weight.kind != "parameter")
         # Weights that differ from the result are the ones worth the room.
         held.sort(key=lambda w: bool(node.outputs) and w.outputs[0][1:3] == node.outputs[0][1:3])
         for index, weight in enumerate(held[:_MOST_WEIGHTS]):
             tensor = weight.outputs[0]
-            apart = not node.outputs or tensor.device != node.outputs[0].device
+            at_home = bool(node.outputs) and tensor.device == node.outputs[0].device
+            apart = len(self.devices) > 1 and not at_home
             more = len(held) - _MOST_WEIGHTS if index == _MOST_WEIGHTS - 1 else 0
             words = [weight.name.rpartition(".")[2], str(tensor), str(tensor.device) * apart]
             yield " ".join(filter(None, [*words, f"+{more}" * (more > 0)]))
@@ -174,17 +191,38 @@ class _Drawing:
 
     def _edge(self, edge: Edge) -> dict[str, str]:
         nodes, marks = self.scene.graph.nodes, self.scene.marks
-        look = {}
+        # The path through consecutive cards is the one to keep straight.
+        look = {"weight": "8"} if self.following.get(edge.tail) is edge.head else {}
         if edge.indirect or all(marks.get(ref.node) == "removed" for ref in edge.refs):
             look["style"] = "dashed"
         carried = [t for node, index in edge.refs for t in nodes[node].outputs[index : index + 1]]
         ends = (nodes[card.nodes[0]].kind for card in (edge.tail, edge.head) if not card.closed)
         # Inputs, outputs and constants have their shape in their card.
-        if carried and all(kind == "op" for kind in ends):
+        if carried and all(kind == "op" for kind in ends) and self._is_news(edge, carried):
             shapes = list(dict.fromkeys(map(str, carried)))
             text = f" {shapes[0]}" + (f" +{len(shapes) - 1}" if len(shapes) > 1 else "")
-            look["label"] = f"<{_text(text, self.colors['muted'], 8)}>"
+            look |= self._beside(edge, text)
         return look
+
+    def _beside(self, edge: Edge, text: str) -> dict[str, str]:
+        label = f"<{_text(text, self.colors['muted'], 8)}>"
+        if (edge.tail, edge.head) not in self.steps or self.scene.view.get("direction") == "LR":
+            return {"label": label}
+        # An ordinary label takes part in the layout, and bends its edge inside a frame.
+        down, right = 9, 2.2 * len(text)
+        distance, angle = math.hypot(down, right) / 10, math.degrees(math.atan2(right, down))
+        return {
+            "taillabel": label,
+            "labeldistance": f"{distance:.1f}",
+            "labelangle": f"{angle:.0f}",
+        }
+
+    def _is_news(self, edge: Edge, carried: Sequence[TensorInfo]) -> bool:
+        """A value that several cards use is labelled once."""
+        known = (edge.tail, *map(str, carried))
+        news = known not in self.labelled
+        self.labelled.add(known)
+        return news
 
     def _heading(self) -> str:
         graph, muted = self.scene.graph, self.colors["muted"]

@@ -12,6 +12,7 @@ from .scene import Card, Scene
 
 class Paint(NamedTuple):
     fill: str
+    stroke: str | None = None
     # The colour and share of each kind of tensor in the card, when there are several.
     mix: Sequence[tuple[str, float]] = ()
     # The quantity that the fill stands for.
@@ -43,28 +44,32 @@ def _cost(field: str) -> Callable[[Graph, Sequence[int]], float]:
 
 
 def _magnitude(graph: Graph, nodes: Sequence[int]) -> float:
-    stats = (tensor.stats for node in nodes for tensor in graph.nodes[node].outputs)
-    return max((abs(end or 0) for s in stats if s for end in (s.min, s.max)), default=0)
+    stats = [t.stats for node in nodes for t in graph.nodes[node].outputs if t.stats]
+    if any(found.nan or found.posinf for found in stats):
+        return math.inf
+    return max((abs(end or 0) for found in stats for end in (found.min, found.max)), default=0)
 
+
+_Measure = Callable[[Graph, Sequence[int]], float]
 
 # The name of a tensor's category, and that category's hue.
-_CATEGORIES: Mapping[str, tuple[Callable[[TensorInfo], str], Callable[[str], str]]] = {
+_CATEGORIES: Mapping[str, tuple[Callable[[TensorInfo], str], Callable[[str], str | None]]] = {
     "dtype": (lambda tensor: dtype_name(tensor.dtype), palette.dtype_hue),
     "device": (lambda tensor: str(tensor.device), palette.device_color),
     "requires_grad": (
-        lambda tensor: "requires grad" if tensor.requires_grad else "no grad",
-        lambda name: palette.DTYPES["int64" if name == "no grad" else "float16"],
+        lambda tensor: "grad" if tensor.requires_grad else "no grad",
+        {"grad": "#8a63e8"}.get,
     ),
 }
-_QUANTITIES: Mapping[
-    str, tuple[Callable[[Graph, Sequence[int]], float], Callable[[float], str]]
-] = {
+_QUANTITIES: Mapping[str, tuple[_Measure, Callable[[float], str]]] = {
     "time": (_cost("seconds"), format_seconds),
     "memory": (_cost("memory"), format_bytes),
     "flops": (_cost("flops"), lambda count: f"{format_count(count)} FLOPs"),
     "parameters": (parameters, lambda count: f"{format_count(count)} parameters"),
-    "range": (_magnitude, lambda value: f"max {value:.3g}"),
+    "range": (_magnitude, lambda value: f"±{value:.3g}" if value < math.inf else "inf or NaN"),
 }
+# A value range is shaded on a log scale that ends at the largest float16.
+_RANGE = (0.1, 65504)
 
 
 def paint(scene: Scene) -> Painting:
@@ -75,16 +80,20 @@ def paint(scene: Scene) -> Painting:
 def _by_category(scene: Scene, coloring: str) -> Painting:
     graph, theme = scene.graph, scene.view.get("theme", "light")
     category, hue = _CATEGORIES[coloring]
+    colors = palette.THEMES[theme]
+
+    def coat(name: str | None) -> Paint:
+        found = name and hue(name)
+        return Paint(palette.tint(found, theme), found) if found else Paint(colors["card"])
+
     cards = {}
     for card in scene.cards:
         counts = Counter(map(category, tensors(graph, card.nodes)))
         common = counts.most_common()
-        fill = palette.tint(hue(common[0][0]), theme) if common else palette.THEMES[theme]["card"]
-        mix = [(hue(name), count / counts.total()) for name, count in common]
-        cards[card] = Paint(fill, mix if len(mix) > 1 else ())
+        mix = [(hue(name) or colors["border"], count / counts.total()) for name, count in common]
+        cards[card] = coat(common[0][0] if common else None)._replace(mix=mix * (len(mix) > 1))
     counts = Counter(map(category, tensors(graph, range(len(graph.nodes)))))
-    legend = [(palette.tint(hue(name), theme), f"{name} {n:,}") for name, n in counts.most_common()]
-    return Painting(cards, legend)
+    return Painting(cards, [(coat(name).fill, f"{name} {n:,}") for name, n in counts.most_common()])
 
 
 def _by_quantity(scene: Scene, coloring: str) -> Painting:
@@ -92,14 +101,18 @@ def _by_quantity(scene: Scene, coloring: str) -> Painting:
     measure, show = _QUANTITIES[coloring]
     values = {card: measure(scene.graph, card.nodes) for card in scene.cards}
     most = max(values.values(), default=0)
+    blank = Paint(palette.THEMES[theme]["card"])
     if not most:
         advice = {"parameters": "", "range": ": trace with values=True"}
         text = f"no {coloring} to show{advice.get(coloring, ': trace with profile=True')}"
-        blank = palette.scale_color(0, theme)
-        return Painting(dict.fromkeys(values, Paint(blank)), [(blank, text)])
+        return Painting(dict.fromkeys(values, blank), [(blank.fill, text)])
 
     def fill(value: float) -> str:
+        if coloring == "range":
+            low, high = _RANGE
+            return palette.scale_color(math.log(value / low) / math.log(high / low), theme)
         return palette.scale_color(math.sqrt(value / most), theme)
 
-    cards = {card: Paint(fill(v), text=show(v) if v else "") for card, v in values.items()}
-    return Painting(cards, [(fill(most * share), show(most * share)) for share in (0.01, 0.25, 1)])
+    cards = {card: Paint(fill(v), text=show(v)) if v else blank for card, v in values.items()}
+    keys = (1, 100, _RANGE[1]) if coloring == "range" else (most / 100, most / 4, most)
+    return Painting(cards, [(fill(value), show(value)) for value in keys])

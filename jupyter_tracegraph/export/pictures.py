@@ -1,6 +1,7 @@
 """SVG, PNG and PDF: the view on screen, drawn by Graphviz's dot program."""
 
 import re
+import struct
 import subprocess
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -26,7 +27,10 @@ def write(
 ) -> None:
     drawn = scene(job.subject.graph, job.subject.findings, view, diff)
     job.progress(f"Laying out {len(drawn.cards):,} cards")
-    job.path.write_bytes(_draw(drawn, kind, PATIENCE_SECONDS))
+    data = _draw(drawn, kind, PATIENCE_SECONDS)
+    job.path.write_bytes(data)
+    if kind == "png" and max(struct.unpack(">II", data[16:24])) >= int(_PNG_SIZE[1]) * _PNG_DPI:
+        job.notes.append("The picture was shrunk to fit a bitmap. SVG and PDF keep every detail.")
 
 
 def picture(

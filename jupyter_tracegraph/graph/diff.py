@@ -206,7 +206,7 @@ def diff(a: Graph, b: Graph, keys: Keys | None = None, ignore: tuple[str, ...] =
 def _rewired(
     a: Graph, b: Graph, old: Node, new: Node, pairs: Mapping[int, int], paired: set[int]
 ) -> Iterator[Difference]:
-    """Inputs that now come from elsewhere. An added or removed input is reported as that."""
+    """Inputs that now come from elsewhere. An op added or removed in between is not one."""
 
     def label(graph: Graph, ref: Ref) -> str:
         node = graph.nodes[ref.node]
@@ -214,7 +214,9 @@ def _rewired(
         return (node.name or f"{node.op} #{node.id}") + output
 
     for x, y in zip(old.inputs, new.inputs, strict=False):
-        if x.node in pairs and y.node in paired and (pairs[x.node], x.output) != y:
+        lasting = x.node in pairs and y.node in paired
+        weights = {a.nodes[x.node].kind, b.nodes[y.node].kind} <= {"parameter", "buffer"}
+        if (lasting or weights) and (pairs.get(x.node), x.output) != y:
             yield Difference("inputs", label(a, x), label(b, y))
 
 

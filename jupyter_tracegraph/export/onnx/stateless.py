@@ -18,6 +18,9 @@ _BATCH_NORMS = (
     aten._native_batch_norm_legit.no_stats,
     aten._native_batch_norm_legit_functional.default,
 )
+# The converter turns these into views, and then decomposes their inputs into other memory layouts,
+# on which a view fails. A copy in between costs nothing, since ONNX has no layouts.
+_RESHAPES = (aten.reshape.default, aten.flatten.using_ints, aten.view.default)
 _GUARDS = (aten._assert_async.default, aten._assert_async.msg)
 
 
@@ -27,6 +30,9 @@ def stateless(proof: Proof) -> fx.GraphModule:
     for node in list(gm.graph.nodes):
         if node.target in _BATCH_NORMS and arguments(node)["training"]:
             _spell_out_batch_norm(gm, node)
+        elif node.target in _RESHAPES and node.args[0].op == "call_function":
+            dense = {"memory_format": torch.contiguous_format}
+            node.update_arg(0, insert(gm, node, aten.clone.default, node.args[0], **dense))
     writes = [
         node
         for node in gm.graph.find_nodes(op="call_function", target=aten.copy_.default)
