@@ -1,0 +1,120 @@
+"""Broadcasts that run, but are probably accidents."""
+
+from functools import partial
+from typing import NamedTuple
+
+from ..graph import Finding, Graph, Node, Ref
+from . import lineage, naming, ops
+from .code import Fix
+from .needs import Shape
+from .report import Causes, at, finding, line_of, sentence, shape_text
+
+_ELEMENTWISE = ops.ARITHMETIC | ops.COMPARISONS | ops.PAIRED_LOSSES
+_IN_PLACE = {f"{op}_" for op in ops.ARITHMETIC}
+# Whoever calls one of these to get an axis of size 1 wants it to broadcast.
+_MAKE_ROOM = frozenset("unsqueeze view reshape expand unflatten t T mT transpose permute".split())
+
+
+class Accident(NamedTuple):
+    text: str
+    # The operand to correct, the shape that it should have, and the method that gives it.
+    ref: Ref
+    shape: Shape
+    method: str
+
+    def fix(self, graph: Graph, node: Node) -> Fix:
+        fix = naming.convert_operand(graph, node, self.ref, self.method)
+        shape = shape_text(graph.tensor(self.ref).shape)
+        return fix or Fix(f"Call `{self.method}` on the {shape} tensor.")
+
+
+def _shaper(graph: Graph, ref: Ref) -> Node:
+    """The node that gave a tensor its shape."""
+    node, shape = graph.nodes[ref.node], graph.tensor(ref).shape
+    for _ in range(50):
+        same = [r for r in node.inputs if graph.tensor(r).shape == shape]
+        if not same or node.op in _MAKE_ROOM:
+            break
+        node = graph.nodes[same[0].node]
+    return node
+
+
+def _is_data(graph: Graph, ref: Ref) -> bool:
+    """Whether a tensor has an entry for each sample, unlike a table of frequencies or a bias."""
+    node = _shaper(graph, ref)
+    if node.op == "getitem" and len(node.inputs) == 1:
+        node = lineage.behind_views(graph, node.inputs[0])
+    if node.kind != "op":
+        return node.kind == "input"
+    behind = lineage.upstream(graph, [ref], 200)
+    return any(graph.nodes[r.node].kind == "input" for r in behind)
+
+
+def _is_outer(graph: Graph, column: Ref, row: Ref) -> bool:
+    """Whether the code sets out to pair every entry with every other."""
+    made = _shaper(graph, column)
+    if made.op == "getitem":
+        index = made.args[1]
+        if index is None or (type(index) is tuple and None in index):
+            return True
+    # Squared norms, in the usual way to compute all distances.
+    norms = made.op in ops.REDUCTIONS and _shaper(graph, row).op in ops.REDUCTIONS
+    return made.op in _MAKE_ROOM or norms or not (_is_data(graph, column) and _is_data(graph, row))
+
+
+def _wrong_axis(graph: Graph, whole: Ref, part: Ref) -> Accident | None:
+    """A reduction with no keepdim, which lines up with another axis of the same size."""
+    made, shape = _shaper(graph, part), tuple(graph.tensor(whole).shape)
+    if (
+        made.op not in ops.REDUCTIONS
+        or not made.inputs
+        or graph.tensor(made.inputs[0]).shape != shape
+    ):
+        return None
+    axis = ops.argument(made, 2 if "norm" in made.op else 1, "dim")
+    if type(axis) is not int or (axis := axis % len(shape)) == 0 or max(shape[:axis]) == 1:
+        return None
+    if whole not in lineage.upstream(graph, made.inputs[:1], 3):
+        return None
+    text = (
+        f"lines the `{made.op}` over axis {axis} of {shape_text(shape)} up with the wrong axes. "
+        "It runs only because their sizes happen to be equal"
+    )
+    return Accident(text, part, (*shape[:axis], 1, *shape[axis + 1 :]), f".unsqueeze({axis})")
+
+
+def accident(graph: Graph, node: Node) -> Accident | None:
+    if len(node.inputs) != 2 or not node.outputs or ops.stem(node) not in _ELEMENTWISE:
+        return None
+    low, high = sorted(node.inputs, key=lambda ref: len(graph.tensor(ref).shape))
+    short, long = tuple(graph.tensor(low).shape), tuple(graph.tensor(high).shape)
+    if len(long) != len(short) + 1 or not short:
+        return None
+    axes = [a for a in range(1, len(long)) if long[a] == 1 and long[:a] + long[a + 1 :] == short]
+    if not axes:
+        return _wrong_axis(graph, high, low)
+    if max(long[: axes[0]]) == 1 or (
+        node.op not in ops.PAIRED_LOSSES and _is_outer(graph, high, low)
+    ):
+        return None
+    a, b = (shape_text(graph.tensor(ref).shape) for ref in node.inputs)
+    result = shape_text([max(m, n) for m, n in zip(long, (1, *short), strict=True)])
+    text = f"broadcasts {a} and {b} to {result}, pairing every sample with every other"
+    return Accident(text, high, short, f".squeeze({-1 if axes[-1] == len(short) else axes[0]})")
+
+
+def _explain(graph: Graph, node: Node, found: Accident) -> Finding:
+    message = f"{sentence(at(node))} {found.text}."
+    return finding(graph, "broadcast", "warning", message, found.fix(graph, node), node)
+
+
+def check(graph: Graph) -> list[Finding]:
+    causes, nodes = Causes(), graph.nodes
+    for op in graph.by_op.keys() & (_ELEMENTWISE | _IN_PLACE):
+        for node in graph.by_op[op]:
+            if len(node.inputs) == 2:
+                (a, i), (b, j) = node.inputs
+                if len(nodes[a].outputs[i].shape) - len(nodes[b].outputs[j].shape) in (1, -1):
+                    if node.phase == "forward" and (found := accident(graph, node)):
+                        causes.add(line_of(node), node, partial(_explain, graph, node, found))
+    return causes.findings()

@@ -1,0 +1,208 @@
+"""The expression that made a node, and its line with a correction in it."""
+
+import ast
+import functools
+import linecache
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ..graph import Graph, Source
+
+Position = tuple[int, int]
+
+_ATOMS = (ast.Name, ast.Attribute, ast.Call, ast.Subscript)
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+
+
+class Fix(NamedTuple):
+    text: str
+    is_code: bool = False
+
+
+class Edit(NamedTuple):
+    start: Position
+    end: Position
+    text: str
+
+
+def start(tree: Any) -> Position:
+    return tree.lineno, tree.col_offset
+
+
+def end(tree: Any) -> Position:
+    return tree.end_lineno, tree.end_col_offset
+
+
+def replace(tree: ast.AST, text: str) -> list[Edit]:
+    return [Edit(start(tree), end(tree), text)]
+
+
+def surround(tree: ast.AST, before: str, after: str) -> list[Edit]:
+    return [Edit(start(tree), start(tree), before), Edit(end(tree), end(tree), after)]
+
+
+def append(tree: ast.AST, suffix: str) -> list[Edit]:
+    """Call a method on an expression: `suffix` is such as ".cpu()"."""
+    if isinstance(tree, _ATOMS):
+        return [Edit(end(tree), end(tree), suffix)]
+    return surround(tree, "(", f"){suffix}")
+
+
+def keyword(call: ast.AST, name: str) -> ast.expr | None:
+    keywords = call.keywords if isinstance(call, ast.Call) else []
+    return next((item.value for item in keywords if item.arg == name), None)
+
+
+def set_keywords(call: ast.Call, values: Mapping[str, str]) -> list[Edit]:
+    edits, added = [], []
+    for name, value in values.items():
+        if given := keyword(call, name):
+            edits += replace(given, value)
+        else:
+            added.append(f"{name}={value}")
+    if added:
+        text = ", ".join(added)
+        arguments = [*call.args, *call.keywords]
+        closing = (end(call)[0], end(call)[1] - 1)
+        last = max(map(end, arguments), default=closing)
+        edits.append(Edit(last, last, f", {text}" if arguments else text))
+    return edits
+
+
+def called(tree: ast.AST) -> str:
+    """The last part of the name that an expression calls: "zeros" for torch.zeros(3)."""
+    func = tree.func if isinstance(tree, ast.Call) else None
+    return func.attr if isinstance(func, ast.Attribute) else getattr(func, "id", "")
+
+
+def rename(call: ast.Call, name: str) -> list[Edit]:
+    line, column = end(call.func)
+    return [Edit((line, column - len(called(call).encode())), (line, column), name)]
+
+
+def dotted(tree: ast.AST | None) -> str | None:
+    """ "self.proj.weight", if the expression is only a name with attributes."""
+    parts = []
+    while isinstance(tree, ast.Attribute):
+        parts.append(tree.attr)
+        tree = tree.value
+    return ".".join([tree.id, *reversed(parts)]) if isinstance(tree, ast.Name) else None
+
+
+@dataclass(frozen=True, eq=False)
+class File:
+    lines: Sequence[str]
+    tree: ast.Module
+
+    @functools.cached_property
+    def nn(self) -> str:
+        """How this file spells torch.nn."""
+        imports = [s for s in self.tree.body if isinstance(s, ast.Import | ast.ImportFrom)]
+        names = {alias.asname or alias.name for statement in imports for alias in statement.names}
+        return "nn" if "nn" in names or any("(nn.Module)" in x for x in self.lines) else "torch.nn"
+
+
+@dataclass(frozen=True, eq=False)
+class Site:
+    """An expression or a statement, with all that encloses it."""
+
+    source: Source
+    file: File
+    chain: tuple[ast.AST, ...]
+
+    @property
+    def tree(self) -> Any:
+        return self.chain[-1]
+
+    @property
+    def statement(self) -> Any:
+        return self.enclosing(ast.stmt)
+
+    @property
+    def function(self) -> Any:
+        """The def or lambda around it; at the top level, the whole file."""
+        return self.enclosing(_FUNCTIONS) or self.file.tree
+
+    def enclosing(self, kind: Any) -> Any:
+        return next((tree for tree in reversed(self.chain) if isinstance(tree, kind)), None)
+
+    def text(self, tree: ast.AST) -> str:
+        (line, first), (last_line, last) = start(tree), end(tree)
+        if line != last_line:
+            return ast.unparse(tree)
+        return self.file.lines[line - 1].encode()[first:last].decode()
+
+    def source_of(self, tree: Any) -> Source:
+        span = (*start(tree), *end(tree))
+        return Source(self.source.file, tree.lineno, self.source.function, span, self.source.cell)
+
+    def fix(self, edits: Sequence[Edit]) -> Fix | None:
+        """The lines from the blamed one to the end of the expression, edited and unindented."""
+        first = self.source.line
+        if not edits or any(edit.start[0] < first for edit in edits):
+            return None
+        last = max(end(self.tree)[0], *(edit.end[0] for edit in edits))
+        lines = [line.rstrip("\r\n").encode() for line in self.file.lines[first - 1 : last]]
+        for (line, column), (last_line, last_column), text in sorted(edits, reverse=True):
+            if line != last_line:
+                return None
+            old = lines[line - first]
+            lines[line - first] = old[:column] + text.encode() + old[last_column:]
+        indent = lines[0][: len(lines[0]) - len(lines[0].lstrip())]
+        return Fix("\n".join(line.removeprefix(indent).decode() for line in lines), True)
+
+
+# By file name. The entry holds while linecache has the same list of lines.
+_files: dict[str, tuple[list[str], File | None]] = {}
+_MOST_FILES = 24
+
+
+def read(graph: Graph, name: str) -> File | None:
+    if graph.excerpts is not None:
+        return None
+    lines = linecache.getlines(name)
+    if name not in _files or _files[name][0] is not lines:
+        if len(_files) >= _MOST_FILES:
+            _files.clear()
+            _descend.cache_clear()
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                _files[name] = (lines, File(lines, ast.parse("".join(lines))) if lines else None)
+        except (SyntaxError, ValueError, RecursionError):
+            _files[name] = (lines, None)
+    return _files[name][1]
+
+
+def _placed_children(tree: ast.AST) -> Iterator[ast.AST]:
+    todo = list(ast.iter_child_nodes(tree))
+    for child in todo:
+        if hasattr(child, "end_lineno"):
+            yield child
+        else:
+            todo += ast.iter_child_nodes(child)
+
+
+@functools.lru_cache(maxsize=2048)
+def _descend(file: File, first: Position, last: Position) -> tuple[ast.AST, ...]:
+    chain: list[ast.AST] = [file.tree]
+    while inner := next(
+        (c for c in _placed_children(chain[-1]) if start(c) <= first and last <= end(c)), None
+    ):
+        chain.append(inner)
+    return tuple(chain)
+
+
+def locate(graph: Graph, source: Source | None) -> Site | None:
+    """The code at a source's span. None if it cannot be read, or is not what ran."""
+    if source is None or source.span is None or (file := read(graph, source.file)) is None:
+        return None
+    first, last = source.span[:2], source.span[2:]
+    chain = _descend(file, first, last)
+    if len(chain) == 1:
+        return None
+    # In a chain of methods over several lines, Python's span begins at the method's name.
+    exact = start(chain[-1]) == first or start(chain[-1])[0] < first[0]
+    is_statement = isinstance(chain[-1], ast.stmt)
+    return Site(source, file, chain) if is_statement or (exact and end(chain[-1]) == last) else None

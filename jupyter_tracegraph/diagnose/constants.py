@@ -1,0 +1,233 @@
+"""Constants and integers that a dtype cannot hold."""
+
+import ast
+import math
+import re
+from functools import partial
+
+import torch
+
+from ..graph import Finding, Graph, Node, Ref, Severity, dtype_name
+from . import code, lineage, naming, ops, options, origin
+from .code import Fix
+from .origin import Wanted
+from .report import Causes, at, finding, line_of, sentence
+from .values import Values, flat_numbers, number
+
+_REFUSED = re.compile(r"cannot be converted to type (?:\w+::)?(\w+) without overflow")
+_C_TYPES = {
+    "Half": torch.float16,
+    "BFloat16": torch.bfloat16,
+    "float": torch.float32,
+    "int8_t": torch.int8,
+    "uint8_t": torch.uint8,
+    "int16_t": torch.int16,
+    "int": torch.int32,
+    "int64_t": torch.int64,
+}
+# Their number is put into the result, or added to it.
+_FILLS = frozenset(
+    """masked_fill full full_like new_full fill where tensor new_tensor scalar_tensor setitem
+    index_fill pad clamp clamp_min clamp_max add sub rsub mul""".split()
+)
+_GUARDS = frozenset("add clamp clamp_min clip normalize".split())
+
+
+def _limits(dtype: torch.dtype) -> tuple[float, float]:
+    info = torch.finfo(dtype) if dtype.is_floating_point else torch.iinfo(dtype)
+    return info.min, info.max
+
+
+def _values_of(node: Node) -> list[float]:
+    """The numbers that an op computes with, without its sizes and indices."""
+    if node.op in ("tensor", "new_tensor"):
+        return list(flat_numbers(node))
+    found = ops.numbers(node)
+    return found[-1:] if node.op in ("setitem", "index_fill", "index_fill_") else found
+
+
+def oversized(node: Node, dtype: torch.dtype) -> float | None:
+    """A finite argument beyond the range of a dtype."""
+    if ops.stem(node) not in _FILLS or dtype is torch.bool or dtype.is_complex:
+        return None
+    low, high = _limits(dtype)
+    finite = not dtype.is_floating_point
+    return next(
+        (x for x in _values_of(node) if (finite or math.isfinite(x)) and not low <= x <= high), None
+    )
+
+
+def vanishing(node: Node, dtype: torch.dtype) -> float | None:
+    """An epsilon that a dtype rounds to 0."""
+    if dtype is not torch.float16 or ops.stem(node) not in _GUARDS:
+        return None
+    return next((x for x in ops.numbers(node) if 0 < abs(x) < 2.0**-25), None)
+
+
+def _written(node: Node, site: code.Site, value: float) -> ast.expr | None:
+    given = naming.arguments(node, site)
+    if given == {} and isinstance(site.tree, ast.BinOp):
+        sides = [
+            s for s in (site.tree.left, site.tree.right) if re.search("eps", site.text(s), re.I)
+        ]
+        return sides[0] if len(sides) == 1 else None
+    places = (*enumerate(node.args), *node.kwargs.items())
+    return (
+        next((given.get(p) for p, x in places if type(x) is type(value) and x == value), None)
+        if given
+        else None
+    )
+
+
+def too_large(
+    graph: Graph, node: Node, dtype: torch.dtype, symptom: Node, ending: str, severity: Severity
+) -> Finding:
+    value = oversized(node, dtype)
+    assert value is not None
+    low, high = _limits(dtype)
+    message = (
+        f"{sentence(at(node))} uses {number(value)}, which does not fit in {dtype_name(dtype)} "
+        f"({number(low)} to {number(high)}). {ending}"
+    )
+    kind, side = "finfo" if dtype.is_floating_point else "iinfo", "min" if value < 0 else "max"
+    fix, site = None, code.locate(graph, node.source)
+    if site and (tree := _written(node, site, value)):
+        given = options.written(node, site, "dtype")
+        own = origin.spelled(graph, node, Wanted(node.inputs, None, dtype))["dtype"]
+        fix = site.fix(
+            code.replace(tree, f"torch.{kind}({site.text(given) if given else own}).{side}")
+        )
+    advice = f"Use `torch.{kind}(dtype).{side}`."
+    return finding(
+        graph, "constant-range", severity, message.rstrip(), fix or advice, symptom, node
+    )
+
+
+def too_small(graph: Graph, node: Node, symptom: Node, ending: str, severity: Severity) -> Finding:
+    value = vanishing(node, torch.float16)
+    assert value is not None
+    message = f"{sentence(at(node))} uses {number(value)}, which is 0 in float16. {ending}"
+    fix, site = None, code.locate(graph, node.source)
+    if site and node.op == "normalize" and code.called(site.tree) == node.op:
+        fix = site.fix(code.set_keywords(site.tree, {"eps": "1e-4"}))
+    elif site and (tree := _written(node, site, value)):
+        fix = site.fix(code.replace(tree, "1e-4"))
+    advice = "Use 1e-4 or more, or do this step in float32."
+    return finding(graph, "constant-range", severity, message, fix or advice, symptom, node)
+
+
+def explain(graph: Graph, failed: Node, error: str) -> Finding | None:
+    found = _REFUSED.search(error)
+    dtype = _C_TYPES.get(found[1]) if found else None
+    if dtype is None or oversized(failed, dtype) is None:
+        return None
+    return too_large(graph, failed, dtype, failed, "", "error")
+
+
+def _exact_up_to(dtype: torch.dtype) -> int:
+    return round(2 / torch.finfo(dtype).eps)
+
+
+def _largest_integer(values: Values, ref: Ref) -> float:
+    """The largest value in a tensor of positions or other whole numbers. 0 if it is not known."""
+    made = lineage.behind_views(values.graph, ref)
+    if values.graph.tensor(ref).stats is not None and made.id != ref.node:
+        return values.largest(ref)
+    if made.op == "arange" and made.outputs:
+        given = [x for x in made.args if type(x) in (int, float)]
+        first, step = given[0] if len(given) > 1 else 0, given[2] if len(given) > 2 else 1
+        if given and first == int(first) and abs(step) == 1:
+            return max(abs(first), abs(first + step * (made.outputs[0].numel - 1)))
+        return 0
+    return values.largest(ref)
+
+
+def _collision(graph: Graph, node: Node, ref: Ref | None, largest: float) -> Finding:
+    dtype = node.outputs[0].dtype
+    message = (
+        f"{sentence(at(node))} puts whole numbers up to {largest:,.0f} into {dtype_name(dtype)}, "
+        f"which holds them exactly only up to {_exact_up_to(dtype):,}. Neighbours become equal."
+    )
+    fix, site = None, code.locate(graph, node.source)
+    if site and (tree := options.written(node, site, "dtype")):
+        fix = site.fix(code.replace(tree, "torch.float32"))
+    elif ref is not None and node.op not in ops.CASTS:
+        fix = naming.convert_operand(graph, node, ref, ".float()")
+    advice = Fix("Keep them in float32, and cast only what is computed from them.")
+    return finding(graph, "integer-precision", "warning", message, fix or advice, node)
+
+
+def _is_position(graph: Graph, ref: Ref) -> bool:
+    behind = (graph.nodes[r.node] for r in lineage.upstream(graph, [ref], 8))
+    return any(node.op in ("arange", "cumsum") or node.kind == "input" for node in behind)
+
+
+def _wraps(values: Values, node: Node) -> bool:
+    graph, given = values.graph, node.inputs[0]
+    (low, high), stats = _limits(node.outputs[0].dtype), values[given]
+    if low - 1 < (stats.min or 0) and (stats.max or 0) < high + 1:
+        return False
+    # Code that packs bits cuts them off on purpose.
+    packs = re.search("bitwise|shift", graph.nodes[given.node].op)
+    return not packs and graph.tensor(given).dtype.itemsize > 1
+
+
+def _wrapped(values: Values, node: Node) -> Finding:
+    graph, after, stats = values.graph, node.outputs[0], values[node.inputs[0]]
+    low, high = _limits(after.dtype)
+    message = (
+        f"{sentence(at(node))} casts values from {stats.min:g} to {stats.max:g} into "
+        f"{dtype_name(after.dtype)} ({low} to {high}), so they wrap around."
+    )
+    fix = naming.convert_operand(graph, node, node.inputs[0], f".clamp({low}, {high})")
+    return finding(graph, "integer-precision", "warning", message, fix or "Clamp them first.", node)
+
+
+def check(values: Values) -> list[Finding]:
+    graph, causes = values.graph, Causes()
+    leaves = (n for kind in ("input", "parameter") for n in graph.by_op.get(kind, ())[:4])
+    in_half = any(node.outputs[0].dtype in ops.HALF for node in leaves)
+    wanted = {"arange"} | (ops.CASTS if in_half or graph.options.get("values") else set())
+    if in_half:
+        wanted |= {
+            f"{op}{suffix}" for op in _FILLS | _GUARDS | {"div", "cumsum"} for suffix in ("", "_")
+        }
+    for node in ops.nodes_of(graph, wanted):
+        if not node.outputs or node.phase != "forward":
+            continue
+        dtype = node.outputs[0].dtype
+        if node.op in ops.CASTS and dtype in (torch.int8, torch.uint8, torch.int16, torch.int32):
+            if _wraps(values, node):
+                causes.add(line_of(node), node, partial(_wrapped, values, node))
+        if dtype not in ops.HALF:
+            continue
+        whole = [r for r in node.inputs[:2] if graph.tensor(r).dtype in (torch.int64, torch.int32)]
+        if node.op in ops.CASTS:
+            whole = [
+                r
+                for r in node.inputs[:1]
+                if r in whole or lineage.behind_views(graph, r).op == "arange"
+            ]
+            whole = [r for r in whole if graph.tensor(r).dtype not in ops.HALF]
+        elif ops.stem(node) not in ops.ARITHMETIC:
+            whole = []
+        for ref in [Ref(node.id)] if node.op == "arange" else whole:
+            largest = _largest_integer(values, ref)
+            if (
+                largest > _exact_up_to(dtype)
+                and graph.tensor(ref).numel > 1
+                and _is_position(graph, ref)
+            ):
+                given = None if node.op == "arange" else ref
+                causes.add(line_of(node), node, partial(_collision, graph, node, given, largest))
+        if oversized(node, dtype) is not None and (
+            node.outputs[0].stats is None or values[Ref(node.id)].inf
+        ):
+            ending = "It becomes inf."
+            causes.add(
+                line_of(node), node, partial(too_large, graph, node, dtype, node, ending, "warning")
+            )
+        elif vanishing(node, dtype) is not None:
+            ending = "So it no longer keeps a value away from 0."
+            causes.add(line_of(node), node, partial(too_small, graph, node, node, ending, "info"))
+    return causes.findings()

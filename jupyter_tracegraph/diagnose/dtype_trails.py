@@ -1,0 +1,129 @@
+"""The way that a dtype came to a tensor: where it began, and where it first spread to others."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+
+from ..graph import Graph, Node, Ref
+from . import lineage, ops
+from .options import Lenders
+from .origin import Wanted
+
+# Their result has the dtype of their first argument, whatever the others have.
+_KEEP_FIRST = frozenset("getitem setitem gather index_select masked_fill expand_as view_as".split())
+
+
+class Meeting(NamedTuple):
+    """The op where a tensor first met a narrower one, the tensor, and where its dtype began."""
+
+    node: int
+    ref: Ref
+    starts: tuple[Ref, ...]
+
+
+class Trail(NamedTuple):
+    starts: tuple[Ref, ...]
+    meetings: tuple[Meeting, ...] = ()
+    # Since the last meeting, the code has asked for this very dtype.
+    confirmed: bool = False
+
+
+class Trails:
+    def __init__(self, graph: Graph) -> None:
+        self._graph, self._lender = graph, Lenders(graph, "dtype")
+        self.home = lineage.home_dtype(graph)
+        self.origins = lineage.origins(self._parents)
+        self._trail = lineage.Fold(self._parents, self._combine)
+
+    def _parents(self, ref: Ref) -> Sequence[Ref]:
+        graph = self._graph
+        node, dtype = graph.nodes[ref.node], graph.tensor(ref).dtype
+        same = [r for r in lineage.sources(graph, node) if graph.tensor(r).dtype == dtype]
+        if ops.names_dtype(node):
+            if (
+                same
+                and not ops.is_factory(node)
+                and "_like" not in node.op
+                and "new_" not in node.op
+            ):
+                return same[:1]
+            return [lent] if (lent := self._lender(ref)) else []
+        if node.writes or node.op in _KEEP_FIRST or node.op in ops.CASTS:
+            return same[:1]
+        return [r for r in same if graph.tensor(r).shape] or same
+
+    def _widens(self, node: Node, dtype: torch.dtype) -> bool:
+        """Whether an op gives this dtype although one of its inputs has the model's narrower one."""
+        if node.op in ops.CASTS or node.writes or ops.names_dtype(node) or "function" in node.facts:
+            return False
+        if not dtype.is_floating_point or ("autocast" in node.facts and dtype is not torch.float64):
+            return False
+        narrow = self.home.itemsize < dtype.itemsize
+        return narrow and any(self._graph.tensor(ref).dtype == self.home for ref in node.inputs)
+
+    def _combine(self, ref: Ref, above: dict[Ref, Trail]) -> Trail:
+        node, dtype = self._graph.nodes[ref.node], self._graph.tensor(ref).dtype
+        if not above:
+            return Trail((ref,))
+        spread = [trail for trail in above.values() if trail.meetings]
+        meetings = [trail.meetings for trail in spread]
+        confirmed = bool(spread) and all(trail.confirmed for trail in spread)
+        widens = self._widens(node, dtype)
+        for parent, trail in above.items():
+            # A second stray joins a stream that is wide already. It would have widened it too.
+            joins = spread and not confirmed and not any(map(self._is_chosen, trail.starts))
+            if not trail.meetings and (widens or joins):
+                meetings.append((Meeting(node.id, parent, trail.starts),))
+        starts = lineage.few(trail.starts for trail in above.values())
+        if self._lender.is_written_out(node):
+            confirmed = True
+            starts = starts if spread or dtype is torch.float64 else lineage.few([(ref,), starts])
+        return Trail(starts, lineage.few(meetings), confirmed and not widens)
+
+    def has_leaked(self, ref: Ref) -> bool:
+        """Whether a tensor has its dtype through a promotion that nothing asked for."""
+        trail = self._trail(ref)
+        return bool(trail.meetings) and not trail.confirmed
+
+    def meetings(self, ref: Ref, reader: Node) -> Sequence[Meeting]:
+        """Where a tensor's dtype first met the model's. If nowhere before, at `reader`."""
+        trail = self._trail(ref)
+        return trail.meetings or [Meeting(reader.id, ref, trail.starts)]
+
+    def _is_chosen(self, start: Ref) -> bool:
+        """Whether the code asked for float32 there for the sake of its precision."""
+        graph = self._graph
+        node = graph.nodes[start.node]
+        if graph.tensor(start).dtype is not torch.float32 or self.home not in ops.HALF:
+            return False
+        if node.kind in ("parameter", "buffer"):
+            return "origin" not in node.facts
+        if not ops.names_dtype(node) or node.op in ops.LEGACY:
+            return False
+        if node.op not in ops.CASTS:
+            return True
+        # Making a mask or int8 weights float32 is no upcast. Making positions float32 is.
+        before = graph.tensor(node.inputs[0]).dtype
+        if before.is_floating_point or before is torch.bool:
+            return before in (*ops.HALF, torch.float32)
+        behind = lineage.upstream(graph, node.inputs[:1], 8)
+        return any(graph.nodes[ref.node].op in ("arange", "cumsum") for ref in behind)
+
+    def is_meant(self, start: Ref, wanted: Wanted) -> bool:
+        """Whether a dtype is right where it began, and only wrong where it is used."""
+        node, dtype = self._graph.nodes[start.node], self._graph.tensor(start).dtype
+        assert wanted.dtype is not None
+        if "autocast" in node.facts and not ops.names_dtype(node) and dtype is not torch.float64:
+            return bool(node.inputs)
+        if dtype.is_floating_point and wanted.dtype.is_floating_point:
+            return self._is_chosen(start)
+        if node.kind == "input":
+            # Other ops may need it as it is.
+            return len(self._graph.children[node.id]) > 1
+        if node.kind != "op":
+            return node.kind != "constant"
+        if ops.is_factory(node):
+            return False
+        # A comparison gives bools and argmax integers, as they should. A quotient need not be float.
+        return not (ops.names_dtype(node) or node.op in ("div", "true_divide"))

@@ -1,0 +1,207 @@
+"""Dtype mismatches and silent promotion, each followed back to where the odd dtype began."""
+
+import dataclasses
+import re
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import torch
+
+from ..graph import Finding, Graph, Node, Ref, Severity, dtype_name
+from ..graph.devices import operands_of
+from . import lineage, naming, ops, origin
+from .devices import partners
+from .dtype_trails import Trails
+from .origin import Wanted
+from .report import Causes, at, finding, line_of, sentence, title
+
+_ABOUT_DTYPES = re.compile(
+    r"dtype|scalar type|(in|out)put type|result type|same type|not implemented for '|used as indices"
+    r"|boolean (mask|tensor)|LongTensor|floating point|!= (float|double|c10)|Long or Byte",
+    re.I,
+)
+_NEEDS_FLOATS = re.compile(r"not implemented for '|floating point|weight dtype", re.I)
+_INTEGERS = (torch.int64, torch.int32)
+
+
+class Symptom(NamedTuple):
+    node: Node
+    rule: str
+    severity: Severity
+    # The start of the message.
+    text: str
+
+
+class Clash(NamedTuple):
+    """An op's complaint: the tensors that it cannot take, and what they should be."""
+
+    odd: Sequence[Ref]
+    wanted: Wanted
+    # "got float64 and float32"
+    text: str
+
+
+def _special(graph: Graph, node: Node, error: str) -> Clash | None:
+    """An index or a mask of a dtype that cannot be one."""
+    op = ops.stem(node)
+    for operand in operands_of(graph, node):
+        got = dtype_name(operand.dtype)
+        if operand.place in ops.MASKS.get(op, ()) and operand.dtype is not torch.bool:
+            wanted = Wanted([], None, torch.bool)
+            return Clash([operand.value], wanted, f"needs a bool mask, but got {got}")
+        if operand.place in ops.INDICES.get(op, ()) and operand.dtype is not torch.int64:
+            first = graph.tensor(node.inputs[0])
+            soft = op == "cross_entropy" and graph.tensor(operand.value).shape == first.shape
+            allowed = op.endswith("item") and operand.dtype in (torch.bool, torch.uint8, *_INTEGERS)
+            if not soft and not allowed and (operand.dtype != torch.int32 or "Int" in error):
+                what = "class indices" if ops.INDICES[op][1] == "target" else "indices"
+                wanted = Wanted([], None, torch.int64)
+                return Clash([operand.value], wanted, f"needs int64 {what}, but got {got}")
+    return None
+
+
+def _clash(graph: Graph, node: Node, error: str, home: torch.dtype) -> Clash | None:
+    if found := _special(graph, node, error):
+        return found
+    op = ops.stem(node)
+    special = (*ops.MASKS.get(op, ()), *ops.INDICES.get(op, ()))
+    data = [o.value for o in operands_of(graph, node) if o.place not in special]
+    if op == "raise":
+        data = list(node.inputs)
+    elif op == "cross_entropy" and graph.tensor(node.inputs[1]).dtype.is_floating_point:
+        data = list(node.inputs)
+    dtypes = {ref: graph.tensor(ref).dtype for ref in data}
+    floats = {ref: dtype for ref, dtype in dtypes.items() if dtype.is_floating_point}
+    if len(set(floats.values())) > 1:
+        dtypes = floats
+    elif "dot_product" in op:
+        dtypes = {ref: dtype for ref, dtype in dtypes.items() if dtype is not torch.bool}
+    kinds = list(dict.fromkeys(dtypes.values()))
+    if len(kinds) > 1:
+        narrowest = min(floats.values(), key=lambda dtype: dtype.itemsize, default=kinds[0])
+        wanted = home if home in kinds else narrowest
+        met = partners(node, [ref for ref in dtypes if dtypes[ref] == wanted])
+        odd = [ref for ref in dtypes if dtypes[ref] != wanted]
+        text = f"got {dtype_name(dtypes[odd[0]])} and {dtype_name(wanted)}"
+        return Clash(odd, Wanted(met, None, wanted), text)
+    if kinds and kinds[0] != home and _NEEDS_FLOATS.search(error):
+        text = f"needs {dtype_name(home)}, but got {dtype_name(kinds[0])}"
+        return Clash(list(dtypes), Wanted([], None, home), text)
+    return None
+
+
+def _at_origin(graph: Graph, start: Ref, wanted: Wanted, symptom: Symptom) -> Finding:
+    began = origin.describe(graph, start, wanted, symptom.node)
+    message = f"{symptom.text}, because {began.reason}."
+    rule, cause = began.rule or symptom.rule, graph.nodes[start.node]
+    return finding(
+        graph, rule, symptom.severity, message, began.fix, symptom.node, cause, began.source
+    )
+
+
+def _at_meeting(
+    graph: Graph, meeting: Node, ref: Ref, start: Ref, wanted: Wanted, symptom: Symptom
+) -> Finding:
+    """The odd dtype was meant where it began, so it is to be converted where it is used."""
+    dtype, began = graph.tensor(ref).dtype, graph.nodes[start.node]
+    message = f"{symptom.text}. The {dtype_name(dtype)} comes from {at(began)}"
+    if meeting is symptom.node:
+        message += ", and has to be converted here."
+    else:
+        assert wanted.dtype is not None
+        message += (
+            f", and is not cast back where it meets {dtype_name(wanted.dtype)}: {at(meeting)}."
+        )
+    suffix = origin.conversion(graph, meeting, wanted)
+    fix = naming.convert_operand(graph, meeting, ref, suffix)
+    fix = fix or naming.convert_result(graph, meeting, suffix) if meeting.outputs else fix
+    advice = f"Call `{suffix}` on the {dtype_name(dtype)} tensor before this line uses it."
+    return finding(
+        graph, symptom.rule, symptom.severity, message, fix or advice, symptom.node, meeting
+    )
+
+
+def blame(
+    graph: Graph, trails: Trails, causes: Causes, odd: Ref, wanted: Wanted, symptom: Symptom
+) -> None:
+    """Add the causes of a tensor's having another dtype than is wanted."""
+    for meeting, ref, starts in trails.meetings(odd, symptom.node):
+        node = graph.nodes[meeting]
+        met = [r for r in node.inputs if graph.tensor(r).dtype == wanted.dtype]
+        here = wanted._replace(met=[*partners(node, met), *wanted.met])
+        if meant := [start for start in starts if trails.is_meant(start, wanted)]:
+            explain = partial(_at_meeting, graph, node, ref, meant[0], here, symptom)
+            causes.add(line_of(node), symptom.node, explain)
+            continue
+        for start in starts:
+            explain = partial(_at_origin, graph, start, here, symptom)
+            causes.add(line_of(graph.nodes[start.node]), symptom.node, explain)
+
+
+def mismatches(graph: Graph) -> list[Finding]:
+    nodes = [n for n in ops.refused(graph) if _ABOUT_DTYPES.search(ops.refusal(graph, n) or "")]
+    if not nodes:
+        return []
+    trails, causes = Trails(graph), Causes()
+    for node in nodes:
+        error = ops.refusal(graph, node) or ""
+        if node.partner is None and (clash := _clash(graph, node, error, trails.home)):
+            symptom = Symptom(node, "dtype-mismatch", "error", f"{sentence(at(node))} {clash.text}")
+            for odd in clash.odd:
+                blame(graph, trails, causes, odd, clash.wanted, symptom)
+    return [
+        dataclasses.replace(found, repairable=graph.nodes[found.symptoms[0]].op != "raise")
+        for found in causes.findings()
+    ]
+
+
+def _wide_ends(graph: Graph) -> Iterator[tuple[Node, Ref]]:
+    """The outputs that may be wider than the model. Most runs have nothing narrower than float32."""
+    narrow = [
+        node.outputs[0].dtype
+        for kind in ("input", "parameter")
+        for node in graph.by_op.get(kind, ())
+    ]
+    has_half = any(dtype in ops.HALF for dtype in set(narrow))
+    for node in lineage.ends(graph):
+        for ref in node.inputs[:1] if node.kind == "output" else ops.refs(node):
+            info = graph.tensor(ref)
+            # A loss is kept in float32 on purpose.
+            if info.dtype is torch.float64 or (
+                info.dtype is torch.float32 and has_half and info.shape
+            ):
+                yield node, ref
+
+
+def promotions(graph: Graph) -> list[Finding]:
+    trails, causes = None, Causes()
+    for node, ref in _wide_ends(graph):
+        trails = trails or Trails(graph)
+        dtype = graph.tensor(ref).dtype
+        if dtype.itemsize > trails.home.itemsize and trails.has_leaked(ref):
+            name = title(node) if node.kind == "output" else f"the result of {at(node)}"
+            text = (
+                f"{sentence(name)} is silently {dtype_name(dtype)}, not {dtype_name(trails.home)}"
+            )
+            symptom = Symptom(node, "promotion", "warning", text)
+            blame(graph, trails, causes, ref, Wanted([], None, trails.home), symptom)
+    return causes.findings()
+
+
+def unsupported(graph: Graph) -> list[Finding]:
+    """float64 on a simulated MPS device."""
+    if not graph.options.get("device", "").startswith("mps"):
+        return []
+    trails, causes = Trails(graph), Causes()
+    for node in graph.nodes:
+        for ref in ops.refs(node):
+            info = graph.tensor(ref)
+            if info.device.type == "mps" and info.dtype in (torch.float64, torch.complex128):
+                text = f"MPS has no {dtype_name(info.dtype)}, but {at(node)} would need it"
+                symptom = Symptom(node, "unsupported-dtype", "error", text)
+                narrow = torch.float32 if info.dtype is torch.float64 else torch.complex64
+                for start in trails.origins(ref):
+                    explain = partial(_at_origin, graph, start, Wanted([], None, narrow), symptom)
+                    causes.add(line_of(graph.nodes[start.node]), node, explain)
+    return causes.findings()

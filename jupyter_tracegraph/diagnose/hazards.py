@@ -1,0 +1,118 @@
+"""What an export would get wrong: values frozen into Python, and randomness left on in eval."""
+
+import ast
+from functools import partial
+
+from ..graph import Finding, Graph, Group, Node
+from . import code, lineage, naming, ops
+from .code import Fix
+from .report import Causes, at, finding, line_of, sentence
+from .transfers import ESCAPES, is_accelerated
+
+_FROZEN = {
+    "branch": (
+        "A tensor's value steers Python at {}. An export keeps only the branch that this input took.",
+        "Use `torch.where`, or `torch.cond` for whole branches.",
+    ),
+    "number": (
+        "A tensor's value becomes a Python number at {}. An export would freeze it as a constant.",
+        "Keep it as a tensor.",
+    ),
+    "numpy": (
+        "A tensor leaves torch for numpy at {}. An export would freeze what comes back.",
+        "Do the same work with torch ops.",
+    ),
+}
+
+# Ops that draw numbers, under some arguments. The recorder's "random" fact says which calls did.
+_MAY_DRAW = frozenset(
+    f"{op}{suffix}"
+    for op in """dropout dropout1d dropout2d dropout3d alpha_dropout feature_dropout native_dropout
+    feature_alpha_dropout rand randn randint randperm rand_like randn_like randint_like bernoulli
+    multinomial normal poisson binomial uniform random exponential geometric cauchy log_normal
+    gumbel_softmax _standard_gamma _sample_dirichlet rrelu scaled_dot_product_attention lstm gru
+    rnn_tanh rnn_relu fractional_max_pool2d fractional_max_pool3d""".split()
+    for suffix in ("", "_")
+)
+
+
+def _frozen(graph: Graph, node: Node) -> Finding:
+    text, fix = _FROZEN[node.facts["escape"]]
+    message = text.format(node.source or f"`{node.op}`")
+    if is_accelerated(graph, node):
+        message += (
+            f" It is a host sync too: the host waits for {graph.tensor(node.inputs[0]).device}."
+        )
+    return finding(graph, "frozen-value", "info", message, fix, node)
+
+
+def frozen_values(graph: Graph) -> list[Finding]:
+    escapes = [n for n in ops.nodes_of(graph, ESCAPES) if n.phase == "forward" and n.facts]
+    if graph.options.get("cell"):
+        escapes = [node for node in escapes if node.group]
+    if not escapes:
+        return []
+    inputs = [node.id for node in graph.by_op.get("input", ())]
+    varying, causes = lineage.descendants(graph, inputs, escapes[-1].id), Causes()
+    for node in escapes:
+        if node.id in varying and "escape" in node.facts:
+            causes.add(node.source, node, partial(_frozen, graph, node))
+    return causes.findings()
+
+
+def _in_eval(graph: Graph, node: Node) -> Group | None:
+    """The innermost module call around a node that is in eval mode."""
+    group = graph.groups[node.group]
+    while group.training is not False:
+        if group.parent is None:
+            return None
+        group = graph.groups[group.parent]
+    return group
+
+
+def _switched(graph: Graph, node: Node) -> Fix | None:
+    site = code.locate(graph, node.source)
+    given = site and naming.arguments(node, site)
+    if not site or not given or not naming.is_local(site, "self"):
+        return None
+    if "dropout" in node.op or node.op == "rrelu":
+        switch = given.get(2 if "dropout" in node.op else 3) or given.get("train")
+        if switch is not None:
+            return site.fix(code.replace(switch, "self.training"))
+        return site.fix(code.set_keywords(site.tree, {"training": "self.training"}))
+    chance = given.get("dropout_p") or given.get(4)
+    if "dot_product" in node.op and chance and not isinstance(chance, ast.IfExp):
+        return site.fix(code.surround(chance, "", " if self.training else 0.0"))
+    return None
+
+
+def _random(graph: Graph, node: Node, group: Group) -> Finding:
+    name = f"`{group.path}`" if group.path else "the model"
+    message = (
+        f"{sentence(at(node))} is still random although {name} is in eval mode. "
+        "Each call gives another result, and it would be exported that way."
+    )
+    own = graph.groups[node.group]
+    if own is not group:
+        message += f" Its module, a {own.type}, is in training mode."
+        fix: Fix | str = (
+            "Make that module in __init__ and register it, so that `eval()` reaches it."
+        )
+    else:
+        fix = _switched(graph, node) or "Draw only `if self.training`, unless sampling is the aim."
+    # Choosing among scores is how a generator is meant to work.
+    sampling = node.op == "multinomial"
+    return finding(graph, "random-in-eval", "info" if sampling else "warning", message, fix, node)
+
+
+def randomness(graph: Graph) -> list[Finding]:
+    draws = [n for n in ops.nodes_of(graph, _MAY_DRAW) if "random" in n.facts]
+    left_on = [(n, group) for n in draws if n.phase == "forward" and (group := _in_eval(graph, n))]
+    if not left_on:
+        return []
+    ends = [*lineage.ends(graph), *ops.nodes_of(graph, ESCAPES)]
+    used, causes = lineage.ancestors(graph, [node.id for node in ends]), Causes()
+    for node, group in left_on:
+        if node.id in used:
+            causes.add(line_of(node), node, partial(_random, graph, node, group))
+    return causes.findings()

@@ -1,0 +1,100 @@
+"""Building findings, and the words that they share."""
+
+import dataclasses
+from collections.abc import Callable, Hashable, Iterable, Sequence
+
+from ..graph import Finding, Graph, Node, Severity, Source
+from .code import Fix
+from .lineage import path
+
+
+def finding(
+    graph: Graph,
+    rule: str,
+    severity: Severity,
+    message: str,
+    fix: Fix | str | None,
+    node: Node,
+    cause: Node | None = None,
+    source: Source | None = None,
+) -> Finding:
+    cause = cause or node
+    fix = Fix(fix) if isinstance(fix, str) else fix
+    return Finding(
+        rule,
+        severity,
+        message,
+        fix.text if fix else None,
+        node.id,
+        cause.id,
+        source or cause.source or node.source,
+        bool(fix and fix.is_code),
+        path(graph, cause.id, node.id),
+        (node.id,),
+    )
+
+
+def line_of(node: Node) -> Hashable:
+    """What is the same for the nodes that one correction mends."""
+    if node.kind == "input":
+        return node.id
+    if node.source is None:
+        return node.module, node.kind
+    return node.source, node.source.span
+
+
+class Causes:
+    """Findings by cause. Only a cause's first symptom has its finding worked out."""
+
+    def __init__(self) -> None:
+        self._found: dict[Hashable, tuple[Finding | None, list[int]]] = {}
+
+    def add(self, key: Hashable, symptom: Node, explain: Callable[[], Finding | None]) -> None:
+        if key not in self._found:
+            self._found[key] = (explain(), [])
+        self._found[key][1].append(symptom.id)
+
+    def findings(self) -> list[Finding]:
+        return [with_symptoms(found, ids) for found, ids in self._found.values() if found]
+
+
+def with_symptoms(found: Finding, more: Iterable[int]) -> Finding:
+    return dataclasses.replace(found, symptoms=tuple(dict.fromkeys((*found.symptoms, *more))))
+
+
+def title(node: Node) -> str:
+    """ "`linear` in `blocks.0.fc`", "the input `x`"."""
+    if node.kind != "op":
+        kind = "tensor" if node.kind == "constant" else node.kind
+        if node.kind == "output" and node.name == "output":
+            return "the output"
+        return f"the {kind} `{node.name}`" if node.name else "a tensor from outside the model"
+    if node.op == "raise":
+        return f"`{node.module}`" if node.module else "the model"
+    op = {"getitem": "indexing", "setitem": "item assignment"}.get(node.op, f"`{node.op}`")
+    return f"{op} in `{node.module}`" if node.module else op
+
+
+def at(node: Node) -> str:
+    """The title, with the line."""
+    return f"{title(node)} at {node.source}" if node.source and node.kind == "op" else title(node)
+
+
+def sentence(text: str) -> str:
+    return text[0].upper() + text[1:]
+
+
+def shape_text(shape: Sequence[int | str]) -> str:
+    return f"({', '.join(map(str, shape))}{',' if len(shape) == 1 else ''})"
+
+
+def listed(names: Sequence[str], most: int = 3) -> str:
+    shown = [f"`{name}`" for name in names[:most]]
+    if len(names) > most:
+        return f"{', '.join(shown)} and {len(names) - most:,} more"
+    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
+
+
+def first_line(text: str) -> str:
+    line = text.strip().partition("\n")[0]
+    return line if len(line) <= 300 else f"{line[:300]}…"

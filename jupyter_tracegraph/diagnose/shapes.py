@@ -1,0 +1,208 @@
+"""Shape faults: what the op wanted, and the input or earlier op that is to blame."""
+
+import ast
+from collections.abc import Iterator
+
+from ..graph import Finding, Graph, Node, Ref
+from . import broadcasts, code, lineage, naming, ops, slips
+from .code import Fix
+from .needs import Need, Shape, need_of
+from .replay import Replay
+from .report import at, finding, sentence, shape_text, title
+
+# How far back to look for an op that slipped.
+_REACH = 400
+_PRODUCTS = ("matmul", "mm", "bmm")
+
+# The cause, what is wrong with it, the fix, and the node whose line the fix is for.
+Blame = tuple[Node, str, Fix | str | None, Node]
+
+
+def _shape(graph: Graph, ref: Ref) -> Shape:
+    return tuple(graph.tensor(ref).shape)
+
+
+def _change(graph: Graph, node: Node) -> str:
+    before = shape_text(_shape(graph, node.inputs[0]))
+    return f"{before} becomes {shape_text(node.outputs[0].shape)}"
+
+
+def _slipped(graph: Graph, replay: Replay, behind: list[Node], guess: bool) -> Iterator[Blame]:
+    for node in behind:
+        if not guess and (accident := broadcasts.accident(graph, node)):
+            if replay.mends(node, replay.run(node, {accident.ref: accident.shape})):
+                yield (
+                    node,
+                    f"{sentence(at(node))} {accident.text}.",
+                    accident.fix(graph, node),
+                    node,
+                )
+        for slip in slips.slips_of(graph, node):
+            if slip.is_guess == guess and replay.mends(node, replay.run(node, {}, slip.meant)):
+                text = f"{sentence(at(node))} {slip.effect}: {_change(graph, node)}."
+                yield node, text, slip.fix(graph, node), node
+
+
+def _wrong_input(graph: Graph, replay: Replay, inputs: list[Node]) -> Iterator[Blame]:
+    for node in inputs:
+        shape = tuple(node.outputs[0].shape)
+        for change in slips.reshapings(shape):
+            if replay.mends(node, [change.shape]):
+                text = f"{sentence(title(node))}, {shape_text(shape)}, {change.problem}."
+                yield node, text, naming.convert_input(graph, node, change.method), node
+
+
+def _wrong_here(graph: Graph, replay: Replay, failed: Node, need: Need) -> Iterator[Blame]:
+    """Corrections of the failing line itself."""
+    for slip in slips.slips_of(graph, failed):
+        if replay.mends_here({}, slip.meant):
+            yield failed, f"It {slip.effect}.", slip.fix(graph, failed), failed
+    rank = max((len(_shape(graph, ref)) for ref in failed.inputs), default=0)
+    is_elementwise = ops.stem(failed) in ops.BROADCASTING
+    odd = [ref for ref, _ in need.odd]
+    trials = [(r, c) for r in odd[::-1] for c in slips.alignments(_shape(graph, r), rank)]
+    others = [(r, c) for r in odd[::-1] for c in slips.reshapings(_shape(graph, r))]
+    if failed.op in _PRODUCTS and len(shape := _shape(graph, odd[-1])) > 1:
+        swapped = (*shape[:-2], shape[-1], shape[-2])
+        others.insert(0, (odd[-1], slips.Reshaping("is not transposed", ".mT", swapped)))
+    for ref, change in (trials if is_elementwise else []) + others:
+        if replay.mends_here({ref: change.shape}):
+            made = lineage.behind_views(graph, ref)
+            which = title(made) if made.kind != "op" else f"the result of {at(made)}"
+            text = f"{sentence(which)} {change.problem}."
+            fix = naming.convert_operand(graph, failed, ref, change.method)
+            advice = f"Apply `{change.method}` to it first."
+            yield made if made.kind == "input" else failed, text, fix or advice, failed
+
+
+def _setter(graph: Graph, ref: Ref, axis: int | None) -> Node:
+    """The node that gave an axis its size; with no axis, the tensor its rank and element count."""
+    while True:
+        node, shape = graph.nodes[ref.node], _shape(graph, ref)
+        spatial = node.op in ops.CONVOLUTIONS or "pool" in node.op or node.op == "interpolate"
+        for parent in lineage.sources(graph, node)[: 1 if node.op in ops.WEIGHTED else None]:
+            before = _shape(graph, parent)
+            if before == shape and node.op not in ops.WEIGHTED:
+                break
+            if axis is None:
+                if spatial and "adaptive" not in node.op:
+                    break
+            elif node.op == "embedding" and axis not in (-1, len(shape) - 1):
+                axis += axis < 0
+                break
+            elif axis == 0 or axis == -len(shape):
+                if before[:1] == shape[:1]:
+                    axis = 0
+                    break
+            elif node.op in ops.WEIGHTED and axis == (
+                -1 if node.op == "linear" else 1 - len(shape)
+            ):
+                continue
+            elif len(before) >= -axis > 0 and before[axis] == shape[axis]:
+                break
+        else:
+            return node
+        ref = parent
+
+
+def _is_hard_coded(graph: Graph, node: Node) -> bool:
+    """Whether a call's sizes are all written out, so that they cannot follow the input's."""
+    site = code.locate(graph, node.source)
+    if site is None or naming.arguments(node, site) is None or not isinstance(site.tree, ast.Call):
+        return False
+    names = {t.id for a in site.tree.args for t in ast.walk(a) if isinstance(t, ast.Name)}
+    return not names - {"self"}
+
+
+def _by_size(graph: Graph, failed: Node, need: Need) -> Blame:
+    """No slip explains it, so blame whatever chose the size that does not fit."""
+    setters = [_setter(graph, ref, axis) for ref, axis in need.odd]
+    if failed.op in ("view", "reshape") and setters[0].kind == "input":
+        if _shape(graph, failed.inputs[0]) != tuple(setters[0].outputs[0].shape):
+            advice = (
+                "Take the sizes from the tensor's shape, or give an input of the expected size."
+            )
+            return failed, "", advice, failed
+    for node in setters:
+        reshapes = node.op in ("view", "reshape") and node.outputs[0].shape[:1] != tuple(
+            _shape(graph, node.inputs[0])[:1]
+        )
+        if reshapes and need.odd[0][1] in (0, -len(node.outputs[0].shape)):
+            text = f"{sentence(at(node))} changes the batch size: {_change(graph, node)}."
+            return node, text, "Keep axis 0 as it is, and let -1 stand for the rest.", node
+        if ops.is_factory(node) and (need.pattern or _is_hard_coded(graph, node)):
+            text = f"{sentence(at(node))} makes it {shape_text(node.outputs[0].shape)}."
+            advice = f"Make it {shape_text(need.pattern)}." if need.pattern else None
+            return node, text, advice or "Take its sizes from the tensor that it meets.", node
+    inputs = [node for node in setters if node.kind == "input"]
+    if inputs:
+        node = inputs[-1]
+        text = f"That comes from {title(node)}, {shape_text(node.outputs[0].shape)}."
+        if need.pattern and node.outputs[0].shape == _shape(graph, need.odd[0][0]):
+            return (
+                node,
+                text,
+                f"Pass `{node.name}` with the shape {shape_text(need.pattern)}.",
+                node,
+            )
+        return node, text, f"Pass `{node.name}` with the shape that the model was built for.", node
+    made = [node for node in setters if node.kind == "op" and node.outputs]
+    text = " ".join(
+        f"{sentence(at(node))} gives {shape_text(node.outputs[0].shape)}." for node in made[:2]
+    )
+    if need.pattern and made and need.odd[0][1] is not None:
+        size = _shape(graph, need.odd[0][0])[need.odd[0][1]]
+        layer = f"`{failed.module}`" if failed.module else "this op"
+        flattened = made[0].op in ("flatten", "view", "reshape")
+        if flattened:
+            text = f"{sentence(at(made[0]))} made that size: {_change(graph, made[0])}."
+        other = (
+            "give an input of the size it was built for" if flattened else "change what feeds it"
+        )
+        advice = f"Build {layer} for {size} {'features' if need.odd[0][1] == -1 else 'channels'}"
+        start = _setter(graph, made[0].inputs[0], None) if flattened else made[0]
+        is_view = made[0].op in ops.VIEWS and not flattened
+        return start, text, f"{advice}, or {other}.", made[0] if is_view else failed
+    return failed, text, None, failed
+
+
+def _blames(graph: Graph, failed: Node, need: Need) -> Iterator[Blame]:
+    replay, odd = Replay(graph, failed, need), [ref for ref, _ in need.odd]
+    near = dict.fromkeys(ref.node for ref in lineage.upstream(graph, odd, _REACH))
+    behind = [graph.nodes[id] for id in sorted(near, reverse=True) if graph.nodes[id].kind == "op"]
+    feeding = lineage.ancestors(graph, [ref.node for ref in odd])
+    inputs = [node for node in graph.by_op.get("input", ()) if node.id in feeding]
+    # Where two of the model's tensors disagree, the line that joins them is the one to change.
+    joins = len(odd) > 1 and all(failed.source != node.source for node in inputs)
+    yield from _slipped(graph, replay, behind, guess=False)
+    if joins and (failed.op in _PRODUCTS or len({len(_shape(graph, ref)) for ref in odd}) > 1):
+        yield from _slipped(graph, replay, [n for n in behind if n.op == "unsqueeze"], guess=True)
+        yield from _wrong_here(graph, replay, failed, need)
+    yield from _wrong_input(graph, replay, inputs)
+    yield from _slipped(graph, replay, behind, guess=True)
+    yield from _wrong_here(graph, replay, failed, need)
+    yield _by_size(graph, failed, need)
+
+
+def _not_contiguous(graph: Graph, node: Node) -> Finding:
+    site = code.locate(graph, node.source)
+    fix = (
+        site.fix(code.rename(site.tree, "reshape"))
+        if site and code.called(site.tree) == "view"
+        else None
+    )
+    cause = graph.nodes[node.inputs[0].node]
+    message = f"{sentence(at(node))} needs contiguous memory, which {at(cause)} does not give."
+    return finding(
+        graph, "shape", "error", message, fix or "Use `reshape`.", node, cause, node.source
+    )
+
+
+def explain(graph: Graph, failed: Node, error: str) -> Finding | None:
+    if "view size is not compatible" in error and failed.inputs:
+        return _not_contiguous(graph, failed)
+    if failed.partner is not None or (need := need_of(graph, failed, error)) is None:
+        return None
+    cause, text, fix, line = next(_blames(graph, failed, need))
+    message = f"{sentence(at(failed))} {need.text}. {text}".rstrip()
+    return finding(graph, "shape", "error", message, fix, failed, cause, line.source)
