@@ -8,12 +8,13 @@ from ..capture import frames
 from ..graph import Source
 from .baseline import Baseline, Sample
 from .check import Limit
-from .inputs import resized
+from .inputs import unfilled
 from .signature import Axes, sizes_of
 
 # The bytes of activations that a run just to test an assumption may be expected to take.
 _AFFORDABLE = 1 << 28
 _MAX_PROBES = 12
+_LARGEST = 1 << 24
 
 
 class Assumption(NamedTuple):
@@ -73,6 +74,8 @@ def doubted(
     cost = sum(info.nbytes for node in ops for info in node.outputs)
     results: dict[tuple[str, int], bool] = {}
     for assumption in sorted(dict.fromkeys(assumptions), key=lambda a: not a.by_python):
+        if len(results) >= _MAX_PROBES and not assumption.by_python:
+            return
         limit = Limit(
             "pinned",
             f"the graph holds only where {assumption.condition}, because the code depends on it",
@@ -85,14 +88,14 @@ def doubted(
             other = {**sizes, label: size}
             if (label, size) in results:
                 harmless = results[label, size]
-            elif cheap and (assumption.by_python or len(results) < _MAX_PROBES):
+            elif cheap:
                 try:
                     sample = baseline.at_sizes(axes, other)
                 except Exception:
                     sample = None
                 harmless = results[label, size] = sample is None or agrees(sample)
             elif assumption.by_python:
-                inputs = resized(baseline.example.inputs, axes, other)
+                inputs = unfilled(baseline.example.inputs, axes, other)
                 harmless = baseline.original.raises_without_values(inputs)
             else:
                 harmless = True
@@ -102,17 +105,22 @@ def doubted(
 
 
 def _breaking(limit: Limit, sizes: Mapping[str, int]) -> Iterator[tuple[str, int]]:
-    """For each axis, the nearest size above and below the present one that breaks a condition."""
+    """For each axis, the nearest sizes above and below the present one that break a condition.
+
+    A model that takes only some sizes would refuse those, so round multiples are tried as well.
+    """
     import sympy
 
-    numbers = [abs(int(n)) for n in limit.condition.atoms(sympy.Integer)]
+    numbers = {abs(int(n)) for n in limit.condition.atoms(sympy.Integer)}
+    numbers |= {a // b for a in numbers for b in (*numbers, *sizes.values()) if b}
     for label in sorted(symbol.name for symbol in limit.condition.free_symbols):
         size = sizes[label]
-        near = {n + step for n in (size, *numbers, *sizes.values()) for step in (-1, 0, 1, 2)}
-        near |= {2, *(size << shift for shift in range(1, 13))}
-        near |= {-(-a // b) + step for a in numbers for b in numbers if b for step in (0, 1)}
-        above = sorted(n for n in near if size < n <= max(size << 12, 1 << 20))
-        for side in (above, sorted((n for n in near if 1 < n < size), reverse=True)):
-            found = next((n for n in side if not limit.allows({**sizes, label: n})), None)
-            if found is not None:
-                yield label, found
+        near = {n + step for n in (1, *numbers, *sizes.values()) for step in (-1, 0, 1, 2)}
+        rounded = {size << shift for shift in range(1, 17)} | {(n // size + 1) * size for n in near}
+        rounded |= {size >> shift for shift in range(1, 8)}
+        for candidates in (sorted(near), sorted(rounded)):
+            above = [n for n in candidates if size < n <= _LARGEST]
+            for side in (above, [n for n in reversed(candidates) if 1 < n < size]):
+                found = next((n for n in side if not limit.allows({**sizes, label: n})), None)
+                if found is not None:
+                    yield label, found

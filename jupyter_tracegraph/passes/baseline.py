@@ -65,6 +65,8 @@ class Original:
         self.options, self.roots = options, roots
         self._recording = Options(keep_going=options.keep_going)
         self._cast = False
+        # The names of the parameters that a run writes to. All buffers are watched anyway.
+        self.written_parameters: set[str] = set()
         inputs = [
             tensor.detach().to(options.dtype if tensor.is_floating_point() else None, copy=True)
             for _, tensor in call.inputs()
@@ -107,7 +109,7 @@ class Original:
 
     def tape(self, call: Call) -> Tape:
         with self.untouched(guard=False):
-            return record_tape(call, self._recording)
+            return record_tape(call, self._recording, self.roots.values())
 
     def raises_without_values(self, inputs: Sequence[torch.Tensor]) -> bool:
         """Whether the model refuses inputs of these shapes. It does no arithmetic to find out."""
@@ -126,13 +128,13 @@ class Original:
         with contextlib.ExitStack() as stack:
             stack.enter_context(self.untouched(guard=True))
             stack.enter_context(call.context())
-            buffers = {name: tensor.detach().clone() for name, tensor in self._buffers()}
+            buffers = {name: tensor.detach().clone() for name, tensor in self._state()}
             with repairing() if self.options.keep_going else contextlib.nullcontext(), _eagerly():
                 output = call.model(*args, **kwargs)
             before: dict[Any, torch.Tensor] = {**buffers, **dict(enumerate(inputs))}
             written = {
                 key: tensor.detach().clone()
-                for key, tensor in [*self._buffers(), *enumerate(given)]
+                for key, tensor in [*self._state(), *enumerate(given)]
                 if key in before and not same_tensor(tensor, before[key])
             }
             outputs = tuple((path, t.detach().clone()) for path, t in trees.leaves(output))
@@ -154,12 +156,14 @@ class Original:
         found = {Value(graph.addresses[i], k): t for i in kept for k, t in enumerate(kept[i])}
         return {value: found[value] for value in values if value in found}
 
-    def _buffers(self) -> list[tuple[str, torch.Tensor]]:
-        return [
-            (path.replace("_orig_mod.", ""), tensor)
-            for name, root in self.roots.items()
-            for path, tensor in root.named_buffers(name)
-        ]
+    def _state(self) -> list[tuple[str, torch.Tensor]]:
+        found = []
+        for name, root in self.roots.items():
+            for path, tensor in (*root.named_parameters(name), *root.named_buffers(name)):
+                path = path.replace("_orig_mod.", "")
+                if path in self.written_parameters or not isinstance(tensor, nn.Parameter):
+                    found.append((path, tensor))
+        return found
 
 
 class Baseline:
@@ -167,7 +171,8 @@ class Baseline:
 
     def __init__(self, original: Original, tape: Tape, generation: int) -> None:
         self.original, self.tape, self.generation = original, tape, generation
-        call = original.call
+        call, nodes = original.call, tape.graph.nodes
+        original.written_parameters = {nodes[ref.node].name for n in nodes for ref in n.writes}
         self.example = original.run("the example", [tensor for _, tensor in call.inputs()])
         self.signature = Signature.of(call.model, call.args, call.kwargs, self.example.result)
         fresh = None

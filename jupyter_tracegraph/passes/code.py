@@ -50,7 +50,9 @@ def failure(what: str, error: BaseException, file: str | None) -> PassFailure:
     reason = error.msg if isinstance(error, SyntaxError) else error
     kind = "" if isinstance(error, PassError) else f"{type(error).__name__}: "
     where = f" at {source}" if source else ""
-    text = "" if isinstance(error, PassError) and not source else frames.format_traceback(error)
+    text = (
+        "" if isinstance(error, PassError) and not source else frames.format_traceback(error, False)
+    )
     return PassFailure(f"{what} failed{where}: {kind}{reason}", source, text)
 
 

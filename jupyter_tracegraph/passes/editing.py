@@ -51,7 +51,9 @@ def add_weight(
     gm: fx.GraphModule, before: fx.Node, name: str, tensor: torch.Tensor, *, parameter: bool
 ) -> fx.Node:
     """Store a tensor under `name`, or a name like it if that is taken, and return its node."""
-    name = free_name(gm, name)
+    read = {node.target for node in gm.graph.find_nodes(op="get_attr", sort=False)}
+    called = tuple(f"{node.target}." for node in gm.graph.find_nodes(op="call_module"))
+    name = free_name(gm, name, lambda taken: taken not in read and not taken.startswith(called))
     tensor = tensor.detach()
     if parameter:
         tensor = torch.nn.Parameter(tensor, requires_grad=tensor.is_floating_point())

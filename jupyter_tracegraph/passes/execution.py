@@ -7,11 +7,9 @@ from typing import Any
 import torch
 from torch import fx
 
-from .ops import op_name, overwritten
+from .ops import ASSERTS, op_name, overwritten
 from .runnable import Following, Home, inherited_options
 from .weights import attribute, same_tensor
-
-_ASSERTS = ("guard", "_assert_scalar", "sym_constrain_range", "sym_constrain_range_for_size")
 
 
 class NodeError(Exception):
@@ -24,7 +22,7 @@ class NodeError(Exception):
     @property
     def tripped(self) -> bool:
         """The graph refused its input: it does not claim to hold for it."""
-        return op_name(self.node) in _ASSERTS
+        return op_name(self.node) in ASSERTS
 
 
 class Execution(Following):

@@ -8,7 +8,7 @@ import linecache
 import re
 import sys
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from types import FrameType
 from typing import Any
 
@@ -66,9 +66,12 @@ class Follower(TorchFunctionMode):
         self._note_guards(None)
         return [tensor for _, tensor in trees.leaves(output)]
 
-    def replay(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    def replay(
+        self, tensors: Sequence[torch.Tensor], weights: Mapping[int, torch.Tensor]
+    ) -> list[torch.Tensor]:
         graph = self._tape.graph
         known = {Ref(n.id): t for n, t in zip(graph.by_op.get("input", ()), tensors, strict=True)}
+        known |= {Ref(index): tensor for index, tensor in weights.items()}
 
         def fetch(item: Any) -> Any:
             if type(item) is Ref:
@@ -89,11 +92,9 @@ class Follower(TorchFunctionMode):
         return [fetch(node.inputs[0]) for node in graph.by_op.get("output", ())]
 
     def _outside(self, ref: Ref, known: dict[Ref, torch.Tensor]) -> torch.Tensor:
-        """A tensor that no recorded call returned: a weight, or an autograd.Function's result."""
+        """A tensor that no recorded call returned, such as an autograd.Function's result."""
         graph = self._tape.graph
         node, info = graph.nodes[ref.node], graph.tensor(ref)
-        if node.id in self._tape.weights:
-            return self._tape.weights[node.id]
         for inner in sorted(node.inputs + node.after, reverse=True):
             candidate = graph.nodes[inner.node].outputs[inner.output :][:1]
             if any((c.storage, c.shape) == (info.storage, info.shape) for c in candidate):

@@ -26,6 +26,20 @@ def resized(
     return results
 
 
+def unfilled(
+    tensors: Sequence[torch.Tensor], axes: Axes, sizes: Mapping[str, int]
+) -> list[torch.Tensor]:
+    """Tensors of other sizes that take no memory, however large they are."""
+    return [
+        tensor.new_zeros(()).expand(
+            [sizes[named[axis]] if axis in named else n for axis, n in enumerate(tensor.shape)]
+        )
+        if named
+        else tensor
+        for tensor, named in zip(tensors, axes, strict=True)
+    ]
+
+
 def variations(tensors: Sequence[torch.Tensor], seed: int) -> list[list[torch.Tensor]]:
     """Other values for the tensors, from the boldest change to the mildest.
 

@@ -98,8 +98,16 @@ def _all_pinned(
 
 
 def _line_of(error: Exception, baseline: Baseline) -> Source | None:
-    lines = (frames.raised_at(cause) for cause in frames.causes(error))
-    return next(filter(None, lines), None) or baseline.original.call.source
+    """The innermost line of the model in a traceback, which may go on into other libraries."""
+    files = {node.source.file for node in baseline.tape.graph.nodes if node.source}
+    sources, found = frames.Sources(), baseline.original.call.source
+    for cause in frames.causes(error):
+        entry = cause.__traceback__
+        while entry is not None:
+            if entry.tb_frame.f_code.co_filename in files:
+                found = sources.at(entry.tb_frame.f_code, entry.tb_lasti)
+            entry = entry.tb_next
+    return found
 
 
 def _attempt(
@@ -194,6 +202,8 @@ def _trace(baseline: Baseline, way: Way, axes: Axes, at: Sample) -> Traced:
     tape = baseline.tape if at is baseline.example else original.tape(at.call)
     repaired = original.options.keep_going
     follower = Follower(at.call, tape, freeze=way.freeze, repaired=repaired)
+    weights = program.Weights(tape) if way.replay else None
+    roots = [weights] if weights else original.roots.values()
     symbols: dict[Any, str] = {}
     fakes: list[torch.Tensor] = []
 
@@ -201,13 +211,15 @@ def _trace(baseline: Baseline, way: Way, axes: Axes, at: Sample) -> Traced:
         fakes.extend(tensors)
         for tensor, named in zip(tensors, axes, strict=True):
             symbols.update({torch_private.expression(tensor.shape[a]): x for a, x in named.items()})
-        outputs = (follower.replay if way.replay else follower.run_model)(tensors)
+        outputs = (
+            follower.replay(tensors, weights.by_node()) if weights else follower.run_model(tensors)
+        )
         if len(outputs) != len(at.outputs):
             raise PassError(f"it returns {len(outputs)} tensors when traced, not {len(at.outputs)}")
         return outputs + follower.draws
 
     with program.quietly(), original.untouched(guard=False), at.call.context():
-        exported = program.functional_program(original.roots.values(), run, at.inputs, axes)
+        exported = program.functional_program(roots, run, at.inputs, axes)
         gm = program.flat_graph(
             exported, tape, follower.origins, original.input_names, len(at.outputs)
         )

@@ -21,6 +21,9 @@ _UNDECLARED_VIEWS = {
     "atleast_1d", "atleast_2d", "atleast_3d", "sum_to_size", "to_dense",
 }  # fmt: skip
 
+# Ops that raise unless a condition holds.
+ASSERTS = {"guard", "_assert_scalar", "sym_constrain_range", "sym_constrain_range_for_size"}
+
 # Ops whose result is whatever was in memory.
 UNINITIALISED = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty"}
 

@@ -127,6 +127,11 @@ def holder(gm: fx.GraphModule, value: Value, wanted_for: str) -> fx.Node:
     for node in reversed(gm.graph.nodes):
         if value in holds(node):
             return node
+    if value.output < 0:
+        raise PassError(
+            f"No one op gives {wanted_for}, because it was last written through a view. "
+            "Choose an op that uses it."
+        )
     raise PassError(
         f"This stage no longer computes {wanted_for}: an earlier pass fused, folded or removed "
         "it. Put this edit before that pass."

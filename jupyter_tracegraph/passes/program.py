@@ -39,6 +39,19 @@ class _Wrapper(nn.Module):
         return tuple(self.run(tensors))
 
 
+class Weights(nn.Module):
+    """The tensors that a tape read, under names and in a form that torch.export cannot refuse."""
+
+    def __init__(self, tape: Tape) -> None:
+        super().__init__()
+        self._ids = list(tape.weights)
+        for index, tensor in tape.weights.items():
+            self.register_buffer(f"weight_{index}", tensor.detach() if is_dense(tensor) else tensor)
+
+    def by_node(self) -> dict[int, torch.Tensor]:
+        return {index: getattr(self, f"weight_{index}") for index in self._ids}
+
+
 @contextlib.contextmanager
 def quietly() -> Iterator[None]:
     """torch logs and prints pages about an attempt that fails, when the next one may well work."""
@@ -101,7 +114,7 @@ def flat_graph(
     gm, graph = fx.GraphModule(nn.Module(), fx.Graph(), "Stage"), fx.Graph()
     specs = {spec.arg.name: spec for spec in program.graph_signature.input_specs}
     stored = {**program.state_dict, **program.constants}
-    weights = _Weights(gm, graph, tape, origins)
+    weights = _Attributes(gm, graph, tape, origins)
     made: dict[fx.Node, fx.Node] = {}
     by_target: dict[str, fx.Node] = {}
     names = iter(input_names)
@@ -147,7 +160,7 @@ def flat_graph(
     return gm
 
 
-class _Weights:
+class _Attributes:
     """Gives each tensor one get_attr node, under the name that it has in the eager graph."""
 
     def __init__(

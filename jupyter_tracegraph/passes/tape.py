@@ -4,13 +4,12 @@ import contextlib
 import copy
 import threading
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
 from torch import nn
-from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
 from ..capture import Call, Options, Recording, ops, record, trees
 from ..capture.tensors import is_dense
@@ -63,9 +62,9 @@ def results_of(function: Any, args: Any, kwargs: Any, result: Any) -> list[torch
     return found + [t for t in written if not any(t is other for other in found)]
 
 
-def record_tape(call: Call, options: Options) -> Tape:
+def record_tape(call: Call, options: Options, roots: Iterable[nn.Module]) -> Tape:
     listener = _Listener()
-    with listener.following_modules():
+    with listener.following(roots):
         recording = record(call, options, listener.watch)
     addresses = recording.graph.addresses
     sketches = {Value(addresses[ref.node], ref.output): s for ref, s in listener.sketches.items()}
@@ -128,27 +127,28 @@ class _Listener:
         return {i: tensor for i, tensor in self._outside.items() if graph.nodes[i].kind in stored}
 
     @contextlib.contextmanager
-    def following_modules(self) -> Iterator[None]:
+    def following(self, roots: Iterable[nn.Module]) -> Iterator[None]:
         thread = threading.get_ident()
 
-        def enter(module: nn.Module, args: Any) -> None:
+        def enter(module: nn.Module, args: Any, kwargs: Any) -> None:
             if threading.get_ident() == thread:
                 number = self._counts[id(module)] = self._counts.get(id(module), -1) + 1
-                self._open.append((module, number, list(map(self._now, trees.operands(args)))))
+                inputs = [self._now(tensor) for tensor in trees.operands((args, kwargs))]
+                self._open.append((module, number, inputs))
 
-        def leave(module: nn.Module, args: Any, kwargs: Any, result: Any) -> None:
+        def leave(module: nn.Module, args: Any, result: Any) -> None:
             while threading.get_ident() == thread and self._open:
                 entered, number, inputs = self._open.pop()
                 if entered is module:
-                    inputs += map(self._now, trees.operands(kwargs))
                     named = [(n[1:], self._now(t)) for n, t in trees.leaves(result, "_")]
                     self._calls.append((module, number, inputs, named))
                     return
 
-        with (
-            register_module_forward_pre_hook(enter),
-            register_module_forward_hook(leave, with_kwargs=True),
-        ):
+        with contextlib.ExitStack() as hooks:
+            for module in dict.fromkeys(m for root in roots for m in root.modules()):
+                if not isinstance(module, torch.jit.ScriptModule):
+                    hooks.enter_context(module.register_forward_pre_hook(enter, with_kwargs=True))
+                    hooks.enter_context(module.register_forward_hook(leave))
             yield
 
     def _now(self, tensor: torch.Tensor) -> _Known:

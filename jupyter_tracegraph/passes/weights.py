@@ -5,7 +5,7 @@ import copy
 import keyword
 import re
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -47,11 +47,11 @@ def set_attribute(module: nn.Module, path: str, item: Any) -> None:
         setattr(module, name, item)
 
 
-def free_name(module: nn.Module, wanted: str) -> str:
-    """`wanted`, changed no more than it takes to be unused and safe in the code that fx writes."""
-    used: set[Any] | None = None
-    if isinstance(module, fx.GraphModule):
-        used = {node.target for node in module.graph.find_nodes(op="get_attr", sort=False)}
+def free_name(module: nn.Module, wanted: str, spare: Callable[[str], bool] | None = None) -> str:
+    """`wanted`, changed no more than it takes to be unused and safe in the code that fx writes.
+
+    The name of a tensor counts as unused if `spare(name)`.
+    """
     parts = [re.sub(r"[^\w-]+", "_", part) or "_" for part in wanted.split(".")]
     owner: Any = module
     for index, part in enumerate(parts):
@@ -62,9 +62,8 @@ def free_name(module: nn.Module, wanted: str) -> str:
             if index < len(parts) - 1:
                 if isinstance(there, nn.Module):
                     break
-            elif isinstance(there, torch.Tensor) and used is not None:
-                if ".".join(parts) not in used:
-                    break
+            elif isinstance(there, torch.Tensor) and spare and spare(".".join(parts)):
+                break
             count += 1
             parts[index] = f"{part}_{count}"
         owner = there

@@ -98,9 +98,7 @@ def _positions(gm: fx.GraphModule) -> set[fx.Node]:
     found: set[fx.Node] = set()
     for node in gm.graph.nodes:
         floating = is_tensor(node) and value(node).is_floating_point()
-        if node.op == "placeholder" and floating or node.target in learned:
-            data.add(node)
-        elif not data.isdisjoint(filter(is_tensor, node.all_input_nodes)):
+        if node.op == "placeholder" and floating or node.target in learned or not data.isdisjoint(filter(is_tensor, node.all_input_nodes)):
             data.add(node)
         elif is_tensor(node) and value(node).dtype != torch.bool:
             if op_name(node) == "arange" or not found.isdisjoint(node.all_input_nodes):

@@ -15,12 +15,11 @@ from jupyter_tracegraph.passes.editing import (
     value,
     weight,
 )
-from jupyter_tracegraph.passes.ops import READS_STRIDES, UNINITIALISED
+from jupyter_tracegraph.passes.ops import ASSERTS, READS_STRIDES, UNINITIALISED
+from jupyter_tracegraph.passes.shapes import refresh
 
 # A result of up to this many bytes is always stored. A larger one has to free as much as it takes.
 SMALL = 4096
-
-_ASSERTS = {"guard", "_assert_scalar", "sym_constrain_range", "sym_constrain_range_for_size"}
 
 
 @define(exact=True)
@@ -30,29 +29,57 @@ def fold_constants(gm: fx.GraphModule) -> None:
     Sizes that come from their values become plain numbers. A result that would make the model
     bigger, such as a large table of zeros or a dequantized weight, is left to be computed.
     """
+    # A folded number can make shapes known, and with them the size of further results.
+    while _fold(gm):
+        refresh(gm)
+
+
+def _fold(gm: fx.GraphModule) -> bool:
+    """Returns whether a number was folded."""
     sources = _constant_nodes(gm)
-    # What dropping each weight would free. It pays for one stored result only.
-    credit = {
-        node: value(node).nbytes
-        for node in sources
-        if node.op == "get_attr" and value(node).layout == torch.strided
-        if all(user in sources for user in node.users)
-    }
+    freed = {node for node in sources if node.op == "get_attr"}
+    while True:
+        chosen, needed = _plan(sources, freed)
+        if freed.isdisjoint(needed):
+            break
+        freed -= needed
+
+    numbers = False
     results: dict[fx.Node, Any] = {}
-    for node in reversed(list(sources)):
-        if node.op == "get_attr" or all(user in sources for user in node.users) and node.users:
-            continue
-        cost = _size(value(node))
-        if cost is not None and cost <= max(SMALL, sum(credit.get(n, 0) for n in sources[node])):
-            result = _evaluate(gm, node, results)
-            if _store(gm, node, result, sources[node]):
-                for source in sources[node] if cost > SMALL else ():
-                    paid = min(cost, credit.get(source, 0))
-                    credit[source], cost = credit.get(source, 0) - paid, cost - paid
-                continue
-        # It stays, which makes its inputs candidates.
-        del sources[node]
+    for node in chosen:
+        result = _evaluate(gm, node, results)
+        numbers |= isinstance(result, int | float)
+        _store(gm, node, result, sources[node])
     prune(gm, *[node for node in gm.graph.nodes if node in sources])
+    return numbers
+
+
+def _plan(
+    sources: dict[fx.Node, frozenset[fx.Node]], freed: set[fx.Node]
+) -> tuple[list[fx.Node], set[fx.Node]]:
+    """The nodes to replace by their results, last first, and those that then still have to run.
+
+    Each weight in `freed` is taken to go, and pays for as many bytes of results as it has.
+    """
+    credit = {node: _size(value(node)) or 0 for node in freed}
+    chosen, needed = [], set()
+    for node in reversed(sources):
+        read = any(user in needed or user not in sources for user in node.users)
+        if not read and op_name(node) not in ASSERTS:
+            continue
+        cost, payers = _size(value(node)), sorted(sources[node] & freed)
+        strided = any(op_name(user) in READS_STRIDES - {"view"} for user in node.users)
+        if node.op == "get_attr" or cost is None or strided:
+            needed.add(node)
+        elif cost <= SMALL:
+            chosen.append(node)
+        elif cost <= sum(credit[payer] for payer in payers):
+            chosen.append(node)
+            for payer in payers:
+                credit[payer], cost = max(credit[payer] - cost, 0), max(cost - credit[payer], 0)
+        else:
+            needed.add(node)
+    return chosen, needed
 
 
 def _constant_nodes(gm: fx.GraphModule) -> dict[fx.Node, frozenset[fx.Node]]:
@@ -66,7 +93,7 @@ def _constant_nodes(gm: fx.GraphModule) -> dict[fx.Node, frozenset[fx.Node]]:
         if (tensor := weight(gm, node)) is not None:
             if not (isinstance(tensor, torch.nn.Parameter) and tensor.dtype == torch.int8):
                 sources[node] = frozenset([node])
-        elif (is_pure(node) or op_name(node) in _ASSERTS) and op_name(node) not in UNINITIALISED:
+        elif (is_pure(node) or op_name(node) in ASSERTS) and op_name(node) not in UNINITIALISED:
             sources[node] = frozenset().union(*[sources[n] for n in inputs])
     return sources
 
@@ -96,9 +123,7 @@ def _evaluate(gm: fx.GraphModule, node: fx.Node, results: dict[fx.Node, Any]) ->
     return known[node]
 
 
-def _store(gm: fx.GraphModule, node: fx.Node, result: Any, sources: frozenset[fx.Node]) -> bool:
-    if any(op_name(user) in READS_STRIDES - {"view"} for user in node.users):
-        return False
+def _store(gm: fx.GraphModule, node: fx.Node, result: Any, sources: frozenset[fx.Node]) -> None:
     if not node.users:
         gm.graph.erase_node(node)
     elif isinstance(result, torch.Tensor):
@@ -113,4 +138,3 @@ def _store(gm: fx.GraphModule, node: fx.Node, result: Any, sources: frozenset[fx
                 (user.args, user.kwargs), lambda n: result if n is node else n
             )
         gm.graph.erase_node(node)
-    return True
