@@ -37,11 +37,10 @@ def cast_arguments(traits: Traits, args: Args, kwargs: Kwargs, device: str) -> t
         )
     if kwargs.get("dtype") is not None or kwargs.get("out") is not None:
         return args, kwargs
+    widened = name in _WIDEST and any(t.dtype is torch.float32 for t in operands((args, kwargs)))
     if name in _LOWER:
         dtype = torch.get_autocast_dtype(device)
-    elif name in _FLOAT32 and device != "cpu":
-        dtype = torch.float32
-    elif name in _WIDEST and any(t.dtype is torch.float32 for t in operands((args, kwargs))):
+    elif widened or (name in _FLOAT32 and device != "cpu"):
         dtype = torch.float32
     else:
         return args, kwargs

@@ -210,15 +210,15 @@ class _Pass:
         recorder, scopes = self._recorder, self._recorder.scopes
         scopes.place, scopes.source = step.scope.place, step.scope.source
         name = step.grad_fn.name().rpartition("::")[2]
-        step.node = node = recorder.add(name, step.inputs, after + recorder.inner)
-        node.partner, recorder.inner = step.partner, []
+        step.node = node = recorder.add(name, step.inputs, after + recorder.collectives)
+        node.partner, recorder.collectives = step.partner, []
         recorder.ops_left -= 1
         return node
 
     def _send(self, node: Node, grad_fn: Any, grads: list[Any]) -> None:
         """Make the gradients that a grad_fn returned the outputs of its node."""
         sent = [
-            (grad, *edge)
+            (grad, edge[0], edge[1])
             for grad, edge in zip(grads, grad_fn.next_functions, strict=False)
             if isinstance(grad, torch.Tensor) and edge[0] is not None
         ]
@@ -260,7 +260,7 @@ class _Pass:
                 given = self._flow.nodes[step.partner].args
                 returned = [g for g, a in zip(returned, given, strict=False) if isinstance(a, Ref)]
             after: list[Ref] = []
-            made = [self._flow.read(g, after) for g in operands(returned) if self._flow.seen(g)]
+            made = self._flow.read_known(operands(returned), after)
             node = self._add(step, made + after)
             self._send(node, context, returned)
         return result

@@ -63,7 +63,7 @@ class Call:
             )
         args = args if type(args) is tuple else (args,)
         args, kwargs = copy_inputs((args, dict(kwargs or {})))
-        call = cls(model, args, kwargs, user_source())  # type: ignore[arg-type]
+        call = cls(model, args, kwargs, user_source())
         call.remember_modes(module for _, module in call.reachable())
         return call
 
@@ -192,10 +192,10 @@ def _referred_to(function: Any, depth: int = 3) -> Iterator[tuple[str, Any]]:
 def _emptier(inputs: Any) -> Callable[[], None]:
     """A function that takes back out the tensors that a run has put into `inputs`."""
     before = {id(tensor) for _, tensor in trees.leaves(inputs)}
-    kept = []
+    kept: list[tuple[Any, Any]] = []
     for _, value in trees.walk(inputs):
         if not isinstance(value, torch.Tensor):
-            parts = (value, getattr(value, "__dict__", None))
+            parts: Any = (value, getattr(value, "__dict__", None))
             kept += [(part, part.copy()) for part in parts if type(part) in (list, dict)]
 
     def empty() -> None:

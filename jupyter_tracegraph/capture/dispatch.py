@@ -86,14 +86,14 @@ class Dispatch(torch_private.DispatchMode):
         recorder, flow = self._recorder, self._recorder.flow
         after: list[Ref] = []
         given = operands((args, kwargs))
-        inputs = [flow.read(tensor, after) for tensor in given if flow.seen(tensor)]
+        inputs = flow.read_known(given, after)
         if len(inputs) < len(given):  # made on the way, from what the enclosing op was given
             after += recorder.running
         node = recorder.add(traits.name, inputs, after)
         node.facts = {"collective": True, "library": traits.library}
         results = [tensor for tensor in operands(result) if type(tensor) in PLAIN]
         flow.produce(node, results)
-        recorder.inner.append(Ref(node.id))
+        recorder.collectives.append(Ref(node.id))
 
 
 def _constructor(frame: FrameType) -> str | None:

@@ -37,7 +37,8 @@ class Escapes:
         if kind == "numpy":
             self._arrays.append(ref)
         elif kind == "number":
-            for item in (value, *value[:_SMALL]) if isinstance(value, list) else (value,):
+            items: list[Any] = [value, *value[:_SMALL]] if isinstance(value, list) else [value]
+            for item in items:
                 if not _is_shared(item):
                     self._by_identity[id(item)] = (item, ref)
                 elif self._on_line[0] == node.source:

@@ -1,5 +1,6 @@
 """Data flow: which node made each live tensor, and which writes have reached it since."""
 
+import contextlib
 import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from ..graph import Node, Opaque, Ref, TensorInfo, dtype_name
+from ..graph import Node, Opaque, Ref, TensorInfo
 from . import torch_private, values
 from .tensors import PLAIN, Region, describe, memory_of, overlap, region_of
 from .trees import operands
@@ -134,16 +135,34 @@ class Flow:
         info = describe(tensor, memory.number)
         if self.device_of:
             info = info._replace(device=self.device_of(tensor))
-        if self.stats:
-            with torch_private.unobserved():
-                try:
-                    if (numbers := values.readable(tensor)) is not None:
-                        info = info._replace(stats=values.summarize(numbers))
-                        if self.samples is not None and info.dtype.is_floating_point:
-                            self.samples[ref] = values.sample(numbers)
-                except RuntimeError:  # a dtype or layout that torch cannot convert
-                    pass
+        return self._with_stats(info, tensor, ref) if self.stats else info
+
+    def _with_stats(self, info: TensorInfo, tensor: torch.Tensor, ref: Ref) -> TensorInfo:
+        # torch cannot convert every dtype and layout, and an accelerator may have just failed.
+        with torch_private.unobserved(), contextlib.suppress(RuntimeError):
+            if (numbers := values.readable(tensor)) is not None:
+                info = info._replace(stats=values.summarize(numbers))
+                if self.samples is not None and info.dtype.is_floating_point:
+                    self.samples[ref] = values.sample(numbers)
         return info
+
+    def add_stats(self, tensor: torch.Tensor, ref: Ref) -> None:
+        """Summarize the values of a tensor that is in the graph already."""
+        node = self.nodes[ref.node]
+        if node.kind != "parameter" and node.outputs[ref.output].stats is None:
+            outputs = list(node.outputs)
+            outputs[ref.output] = self._with_stats(outputs[ref.output], tensor, ref)
+            node.outputs = tuple(outputs)
+
+    def read_known(self, tensors: list[torch.Tensor], after: list[Ref]) -> list[Ref]:
+        """As `read`, for those tensors, or parts of a subclass, that are in the graph."""
+        refs = []
+        for tensor in tensors:
+            if self.seen(tensor):
+                refs.append(self.read(tensor, after))
+            else:
+                refs += self.read_known(torch_private.inner_tensors(tensor), after)
+        return refs
 
     def produce(self, node: Node, tensors: list[torch.Tensor]) -> None:
         """Make `tensors` the outputs of `node`."""
@@ -168,7 +187,7 @@ class Flow:
         if type(value) is slice:
             return slice(*self.plain((value.start, value.stop, value.step), inputs, after))
         if isinstance(value, np.ndarray):
-            return Opaque(f"ndarray {dtype_name(value.dtype)}{list(value.shape)}")  # type: ignore[arg-type]
+            return Opaque(f"ndarray {value.dtype}{list(value.shape)}")
         if isinstance(value, np.number | np.bool_):
             return value.item()
         if type(value) is dict:

@@ -91,7 +91,7 @@ class Functions:
             recorder.scopes.locate(frame)
             results = operands(result)
             # One that is not known was made by compiled code, which this node then stands for.
-            after += [flow.read(tensor, after) for tensor in results if flow.seen(tensor)]
+            after += flow.read_known(results, after)
             node = recorder.add(torch_private.function_class(context).__name__, inputs, after)
             node.args, node.facts = plain, {"function": True}
             self.nodes[number] = node.id

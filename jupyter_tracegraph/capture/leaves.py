@@ -9,7 +9,7 @@ from ..graph import Node, Ref
 from . import torch_private
 from .escapes import small_value
 from .names import Name
-from .tensors import is_dense
+from .tensors import describe, is_dense
 
 if TYPE_CHECKING:
     from .recorder import Recorder
@@ -33,6 +33,18 @@ def add_leaf(recorder: "Recorder", tensor: torch.Tensor, name: Name) -> Node:
     return node
 
 
+def _add_view_of_weight(recorder: "Recorder", tensor: torch.Tensor, weight: torch.Tensor) -> None:
+    flow = recorder.flow
+    if is_dense(weight):  # TorchScript works on copies of a weight's description
+        flow.read(weight, [])
+        flow.rebind(tensor, flow.seen(weight))  # type: ignore[arg-type]
+        return
+    name = recorder.names.tensors[id(weight)][1]
+    shard = Name("constant", f"{name.name} (local)", name.module, None, {"origin": "external"})
+    node = add_leaf(recorder, tensor, shard)
+    node.outputs = (node.outputs[0]._replace(detail=describe(weight).detail),)
+
+
 def introduce(recorder: "Recorder", tensor: torch.Tensor) -> None:
     """Find out what a tensor is that an op has been given, and that is not yet in the graph."""
     flow, scopes, place = recorder.flow, recorder.scopes, recorder.scopes.place
@@ -45,7 +57,12 @@ def introduce(recorder: "Recorder", tensor: torch.Tensor) -> None:
         flow.rebind(tensor, flow.seen(inner))  # type: ignore[arg-type]
         return
     memory = flow.memory(tensor, foreign=True)
-    if memory.origin is not None and not memory.foreign:
+    after: list[Ref] = []
+    if parts := flow.read_known([tensor], after):
+        flow.produce(recorder.add(type(tensor).__name__, parts, after), [tensor])
+    elif (weight := recorder.names.weight_in(tensor)) is not None:
+        _add_view_of_weight(recorder, tensor, weight)
+    elif memory.origin is not None and not memory.foreign:
         # Code that cannot be seen made a new view of a tensor of this run.
         node = recorder.add("alias", [memory.origin], [write.ref for write in memory.writes])
         flow.produce(node, [tensor])

@@ -108,16 +108,18 @@ class Modules:
         learning = torch.is_grad_enabled() and any(p.requires_grad for p in encoder.parameters())
         if padded and encoder.use_nested_tensor and not (encoder.training or learning):
             self._recorder.notes["fast-path"] = (
-                "nn.TransformerEncoder ran op by op. Untraced it takes a fused path that gives zeros "
-                "at padded positions, so the output differs there, and only there."
+                "nn.TransformerEncoder ran op by op. Untraced it takes a fused path that gives "
+                "zeros at padded positions, so the output differs there, and only there."
             )
 
     def note(self, error: Exception, scope: Scope, args: Args, kwargs: Kwargs) -> None:
         flow = self._recorder.flow
         key = key_of(error)
         if key not in self.raised:
-            known = [flow.seen(tensor) for tensor in operands((args, kwargs))]
-            self.raised[key] = Raised(scope.place, [seen.ref for seen in known if seen])
+            with self._recorder.doing(OURS):
+                self.raised[key] = Raised(
+                    scope.place, flow.read_known(operands((args, kwargs)), [])
+                )
 
     def _begin_step(self, optimizer: Any) -> None:
         recorder, scopes = self._recorder, self._recorder.scopes

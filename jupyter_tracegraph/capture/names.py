@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import nn
+from torch.nn.parameter import is_lazy
 
 from ..graph import Source
 from ..graph.model import NOTHING, Kind
 from . import frames, torch_private, trees
 from .call import type_name
+from .tensors import is_dense, memory_of, region_of
 
 # How far to look into one attribute or variable, which may be a whole dataset.
 _MOST_ITEMS = 5_000
@@ -42,6 +44,8 @@ class Names:
         self.tensors: dict[int, tuple[torch.Tensor, Name]] = {}
         self._attributes: dict[int, tuple[Any, nn.Module, str, str]] = {}
         self._searched = 0
+        self._by_memory: dict[int, list[torch.Tensor]] = {}
+        self._indexed = 0
         self._variables: dict[int, Any] = {}
 
     def add_roots(self, named: list[tuple[str, nn.Module]]) -> None:
@@ -156,7 +160,7 @@ class Names:
         for holder, paths in itertools.islice(list(self.modules.values()), self._searched, None):
             seen: set[int] = set()
             for name, value in vars(holder).items():
-                if name in torch_private.MODULE_ATTRIBUTES or isinstance(value, int | float | str):
+                if name in torch_private.MODULE_ATTRIBUTES or name.startswith("__"):
                     continue
                 path = join(paths[0], name)
                 for label, item in itertools.islice(trees.walk(value, path, seen), _MOST_ITEMS):
@@ -178,6 +182,18 @@ class Names:
                 for key, parameter in torch_private.slots(inner)[0].items():
                     if parameter is tensor:
                         return Name("parameter", join(inner_path, key), inner_path)
+        return None
+
+    def weight_in(self, tensor: torch.Tensor) -> torch.Tensor | None:
+        """The weight that a tensor is another handle on, or the subclass whose data it holds."""
+        for weight, _ in itertools.islice(self.tensors.values(), self._indexed, None):
+            if not is_lazy(weight):
+                for part in torch_private.inner_tensors(weight) or [weight]:
+                    self._by_memory.setdefault(id(memory_of(part)), []).append(weight)
+        self._indexed = len(self.tensors)
+        for weight in self._by_memory.get(id(memory_of(tensor)), ()):
+            if not is_dense(weight) or region_of(weight) == region_of(tensor):
+                return weight
         return None
 
     def search(self, tensor: torch.Tensor, frames_in: tuple[Any, Any], cell: bool) -> Name:

@@ -1,7 +1,6 @@
 """The time, memory and arithmetic of each op."""
 
 import math
-
 import weakref
 from collections import Counter
 from collections.abc import Sequence
@@ -69,11 +68,11 @@ class Meter:
             and torch.is_inference_mode_enabled()
         ):
             # Only here do whole ops such as linear get this far.
-            mode.push()
+            mode.join()
             try:
                 result = func.decompose(*args, **kwargs)
             finally:
-                mode.pop()
+                mode.leave()
             if result is not NotImplemented:
                 return result
         _wait(_accelerators((args, kwargs)))

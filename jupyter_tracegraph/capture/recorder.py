@@ -83,7 +83,7 @@ class Recorder(TorchFunctionMode):
         self.raised: dict[tuple[int, str], Node] = {}
         self.own_error: tuple[int, str] | None = None
         # Collectives that ran inside the op now running.
-        self.inner: list[Ref] = []
+        self.collectives: list[Ref] = []
         # The inputs of the op now running.
         self.running: list[Ref] = []
         # Set by the hooks: see dispatch.py, functions.py, backward.py and modules.py.
@@ -121,14 +121,14 @@ class Recorder(TorchFunctionMode):
             with self:
                 return redispatch_function(func, types, args, kwargs)
         # The dispatch mode is there for what this one misses, and would only slow the op down.
-        popped = not self.dispatch.looks_inside and self.dispatch.pop()
+        popped = not self.dispatch.looks_inside and self.dispatch.leave()
         try:
             if traits.backward:
                 return self.backward.run(func, types, args, kwargs, sys._getframe())
             return self.record(func, traits, args, kwargs, sys._getframe(1))
         finally:
             if popped:
-                self.dispatch.push()
+                self.dispatch.join()
 
     def _answer(self, func: Any, traits: Traits, args: Args, kwargs: Kwargs) -> Any:
         if self.snapshot and traits.name.startswith("set_"):
@@ -191,8 +191,8 @@ class Recorder(TorchFunctionMode):
             if result is NotImplemented:
                 return result
 
-            if self.inner:
-                after, self.inner = after + self.inner, []
+            if self.collectives:
+                after, self.collectives = after + self.collectives, []
             if side:  # a norm's statistics make it wait for its last call, but not its result
                 after = [ref for ref in after if self.nodes[ref.node].op != traits.name]
             node = self.add(traits.name, inputs, after)
@@ -204,6 +204,9 @@ class Recorder(TorchFunctionMode):
                 self._mark_return(node, traits, args, kwargs, facts)
             if error is not None:
                 self.fail(node, error, facts)
+                # The values often are the fault, and torch's message seldom has them.
+                for tensor, ref in zip(operands((args, kwargs)), inputs, strict=False):
+                    self.flow.add_stats(tensor, ref)
                 try:
                     raise error
                 finally:

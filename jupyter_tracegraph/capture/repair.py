@@ -99,7 +99,8 @@ def run_repaired(
                 return tensor
 
             try:
-                result = run(func, traits, *map_operands((args, kwargs), convert), facts)
+                new_args, new_kwargs = map_operands((args, kwargs), convert)
+                result = run(func, traits, new_args, new_kwargs, facts)
             except (RuntimeError, TypeError, ValueError, IndexError):
                 continue
             facts["repaired"] = f"{type(error).__name__}: {error}"

@@ -35,15 +35,34 @@ _NEAR_THE_DRIVER = tuple(
     )
 )
 
-# What the driver would say. The simulated card is a recent one.
+
+class _Card:
+    """The simulated card's properties, which are about those of an A100."""
+
+    name, major, minor = "simulated", 8, 0
+    total_memory, L2_cache_size = 80 << 30, 40 << 20
+    multi_processor_count, max_threads_per_multi_processor, warp_size = 108, 2048, 32
+    clock_rate, memory_clock_rate, memory_bus_width = 1_410_000, 1_593_000, 5120
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"with no NVIDIA driver, the card's {name} is not known")
+
+
+# What the driver would say.
 _DRIVER_ANSWERS = {
     "synchronize": None,
-    "get_device_capability": (8, 0),
+    "get_device_properties": _Card(),
     "is_bf16_supported": True,
     "is_current_stream_capturing": False,
     "current_device": 0,
 }
 
+# Dtypes that these ops take on an accelerator and not on the CPU, which computes in float32.
+_MORE_DTYPES = {
+    "histc": (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
+    "nms": (torch.float16,),
+    **dict.fromkeys(["avg_pool3d", "interpolate"], (torch.float16, torch.bfloat16)),
+}
 _NOT_ON_MPS = (torch.float64, torch.complex128)
 
 _NO_DRIVER = re.compile(
@@ -198,7 +217,8 @@ class Simulation:
         if (device != CPU or self._host != CPU) and ops.autocast_is_on(device):
             args, kwargs = autocast.cast_arguments(traits, args, kwargs, device.type)
         with torch.autocast("cpu", enabled=False) if cpu_autocast else contextlib.nullcontext():
-            result = self._run(func, traits, args, kwargs, facts)
+            run = self._run_widened if name in _MORE_DTYPES and device != CPU else self._run
+            result = run(func, traits, args, kwargs, facts)
 
         if given and result is self.hosted(given[0].value) and asked in (None, given[0].device):
             return given[0].value
@@ -213,6 +233,17 @@ class Simulation:
                 if device.type == "mps" and tensor.dtype in _NOT_ON_MPS:
                     facts.setdefault("mismatch", f"MPS has no {str(tensor.dtype)[6:]}")
         return result
+
+    def _run_widened(
+        self, func: Any, traits: Traits, args: Args, kwargs: Kwargs, facts: Any
+    ) -> Any:
+        given = operands((args, kwargs))
+        dtype = given[0].dtype
+        if dtype not in _MORE_DTYPES[traits.name]:
+            return self._run(func, traits, args, kwargs, facts)
+        args, kwargs = map_operands((args, kwargs), lambda t: t.float() if t.dtype is dtype else t)
+        result = self._run(func, traits, args, kwargs, facts)
+        return map_operands(result, lambda t: t.to(dtype) if t.dtype is torch.float32 else t)
 
     def _copy(self, tensor: torch.Tensor, facts: Kwargs) -> torch.Tensor:
         """What a move makes: the same values, in memory that can have another label."""

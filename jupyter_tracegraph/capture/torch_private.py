@@ -36,10 +36,10 @@ class DispatchMode(TorchDispatchMode):
     def _should_skip_dynamo(cls) -> bool:
         return False
 
-    def push(self) -> None:
+    def join(self) -> None:
         torch._C._push_on_torch_dispatch_stack(self)
 
-    def pop(self) -> bool:
+    def leave(self) -> bool:
         """Leave the stack, if this mode is on top of it."""
         depth = torch._C._len_torch_dispatch_stack()
         if depth and torch._C._get_dispatch_stack_at(depth - 1) is self:
@@ -134,8 +134,8 @@ def is_fake(tensor: torch.Tensor) -> bool:
 
 @contextmanager
 def pushed(mode: DispatchMode) -> Iterator[None]:
-    mode.push()
+    mode.join()
     try:
         yield
     finally:
-        mode.pop()
+        mode.leave()

@@ -101,28 +101,21 @@ def replace(value: Any, change: Callable[[torch.Tensor], Any]) -> Any:
 
     Containers in which something changes are copied, and the rest are shared.
     """
-    done: dict[int, Any] = {}
+    return _replace(value, change, {}, 0)
 
-    def visit(value: Any, depth: int) -> Any:
-        if isinstance(value, torch.Tensor):
-            return change(value)
-        if isinstance(value, _CLOSED) or depth >= _MAX_DEPTH:
-            return value
-        if id(value) in done and not isinstance(value, tuple):
-            return done[id(value)]
-        done[id(value)] = value
-        visited = [(entry, visit(entry[2], depth + 1)) for entry in _entries(value)]
-        changed = [(entry, new) for entry, new in visited if new is not entry[2]]
-        if changed:
-            done[id(value)] = _rebuilt(value, changed)
-            return done[id(value)]
+
+def _replace(value: Any, change: Callable[..., Any], done: dict[int, Any], depth: int) -> Any:
+    if isinstance(value, torch.Tensor):
+        return change(value)
+    if isinstance(value, _CLOSED) or depth >= _MAX_DEPTH:
         return value
-
-    try:
-        return visit(value, 0)
-    finally:
-        # `visit` refers to itself, and the cycle would keep these alive until a collection.
-        del visit
+    if id(value) in done and not isinstance(value, tuple):
+        return done[id(value)]
+    done[id(value)] = value
+    visited = [(entry, _replace(entry[2], change, done, depth + 1)) for entry in _entries(value)]
+    if changed := [(entry, new) for entry, new in visited if new is not entry[2]]:
+        done[id(value)] = _rebuilt(value, changed)
+    return done[id(value)]
 
 
 def _rebuilt(value: Any, changed: list[tuple[Entry, Any]]) -> Any:

@@ -52,7 +52,7 @@ def move_model(root: nn.Module, options: Options, machine: Machine) -> None:
             for name, parameter in list(parameters.items()):
                 if parameter is not None and not is_lazy(parameter):
                     parameters[name] = _stand_in(parameter, machine)
-        wanted = [value for value in (options.device, options.dtype) if value is not None]
+        wanted: Any = [value for value in (options.device, options.dtype) if value is not None]
         with _simulating(machine), simulation.sharing() if simulation else contextlib.nullcontext():
             root.to(*wanted)
 

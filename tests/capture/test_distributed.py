@@ -39,8 +39,7 @@ def observe(model):
     return {
         "forward": [node.op for node in collectives if node in upstream],
         "backward": [node.op for node in collectives if node.phase == "backward"],
-        "weights": {node.name: node.outputs[0].detail for node in graph.by_op["parameter"]},
-        "ops": [node.op for node in graph.nodes if node.kind == "op"],
+        "weights": {node.name: node.outputs[0].detail for node in graph.nodes if node.outputs},
     }
 
 
@@ -107,6 +106,7 @@ def test_fsdp_gathers_weights_and_scatters_gradients(seen):
     assert sum("gather" in op for op in seen["fsdp"]["forward"]) == 2
     assert sum("reduce_scatter" in op for op in seen["fsdp"]["backward"]) == 2
     assert seen["fsdp"]["weights"].keys() >= {"0.weight", "2.bias"}
+    assert seen["fsdp"]["weights"]["0.weight (local)"] == "DTensor (Shard(dim=0),)"
 
 
 def test_tensor_parallel_shows_placements_and_its_reduction(seen):

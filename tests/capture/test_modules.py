@@ -117,6 +117,7 @@ def test_torchscript_opens_to_its_kernels(make):
     assert ops(recording.graph) == ["t", "addmm", "tanh", "t", "addmm", "relu"]
     assert feeding(recording.graph) == [{"input"}]
     assert only(recording.graph, "tanh").outputs[0].requires_grad
+    assert recording.graph.by_op["parameter"][0].name == "0.0.weight"
     assert torch.equal(recording.output, wanted.relu())
 
 

@@ -9,7 +9,7 @@ from torch import nn
 from jupyter_tracegraph import TracegraphError
 from jupyter_tracegraph.capture import Call
 
-from .support import feeding, graph_of, only, run
+from .support import attempt, feeding, graph_of, only, run
 
 
 class Tagged(torch.Tensor):
@@ -123,3 +123,8 @@ def test_values_are_summarized():
 def test_what_is_not_a_call_is_refused(arguments, message):
     with pytest.raises(TracegraphError, match=message):
         Call.of(*arguments)
+
+
+def test_the_inputs_of_a_failed_op_are_summarized_unasked():
+    graph = attempt(nn.Embedding(4, 2), torch.tensor([1, 9])).graph
+    assert only(graph, "input").outputs[0].stats.max == 9

@@ -170,7 +170,7 @@ def test_cuda_autocast_is_simulated():
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="a driver answers")
 def test_reaching_for_the_driver_is_our_limit():
-    assert attempt(lambda x: torch.cuda.get_device_name(), X, device="cuda").graph.failure.ours
+    assert attempt(lambda x: torch.cuda.mem_get_info(), X, device="cuda").graph.failure.ours
     assert not attempt(lambda x: x.view(5), X, device="cuda").graph.failure.ours
 
 
