@@ -41,10 +41,10 @@ class Requests(Generic[Context]):
         *,
         editable: bool,
         send: Callable[[Message, list[bytes]], None],
-        publish: Callable[[], None],
+        publish: Callable[[], int],
         resend: Callable[[], None],
     ) -> None:
-        """`publish` sends what a handler changed, and `resend` all of the state again."""
+        """`publish` sends what a handler changed and returns its revision; `resend` repeats it."""
         self._handlers, self._context, self._editable = handlers, context, editable
         self._send, self._publish, self._resend = send, publish, resend
         # The latest replies to requests that must not run twice. None while one is running.
@@ -84,16 +84,18 @@ class Requests(Generic[Context]):
         self._send({"id": id, "error": {"message": message}}, [])
 
     def _work(self, id: str, handler: Handler, arguments: Message) -> None:
+        published: Message = {}
+
         def run() -> Any:
             try:
                 return handler.run(self._context, **arguments)
             finally:
-                self._publish()
+                published["revision"] = self._publish()
 
         self._current = id
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", StaleWeightsWarning)
-            reply = _answer(id, run)
+            reply = _answer(id, run) | published
         stale = [str(each.message) for each in caught if each.category is StaleWeightsWarning]
         if stale:
             reply["note"] = stale[0]

@@ -24,8 +24,8 @@ class Screen:
         self.downloads = Downloads()
         # Whether a stage is drawn with its differences from the stage before.
         self.marking = False
-        # Goes up each time that the page is sent another graph.
-        self.number = 0
+        # These go up each time that the page is sent the state, and another graph.
+        self.revision = self.number = 0
         # A stage that is rebuilt has a new graph, so the graph is part of the key.
         self._changes = functools.lru_cache(1)(_changes)
 

@@ -50,6 +50,7 @@ def state(screen: Screen) -> Plain:
     pending = [slot.id for slot in bench.pending()]
     changes = None if screen.comparison else screen.changes
     return {
+        "revision": screen.revision,
         "graph": screen.number,
         "name": bench.base.graph.name,
         "editable": screen.editable,

@@ -121,7 +121,7 @@ class Explorer(anywidget.AnyWidget):
     def _payload(self) -> bytes:
         return payload(self.trace.graph, self.trace.findings, diff=self._screen.marks)
 
-    def _publish(self) -> None:
+    def _publish(self) -> int:
         """Send what a request has changed, as one message."""
         drawn = (self.trace.graph, self._screen.marks)
         with self.hold_sync():
@@ -131,7 +131,9 @@ class Explorer(anywidget.AnyWidget):
                     self.selection = None
                 self._graph, self._drawn = self._payload(), drawn
                 self._screen.number += 1
+            self._screen.revision += 1
             self._state = state.state(self._screen)
+        return self._screen.revision
 
     def _still_bundle(self) -> dict[str, str]:
         html = still_html(self._screen, self._still)

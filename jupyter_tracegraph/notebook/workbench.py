@@ -7,6 +7,7 @@ progress and stop between steps.
 import contextlib
 import io
 import itertools
+import traceback
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -234,3 +235,5 @@ def _run(before: Trace, step: Pass | Problem | None) -> Trace | Problem:
         return before.lower() if step is None else before.apply(step)
     except TracegraphError as error:
         return Problem.of(error)
+    except Exception as error:
+        return Problem(f"{type(error).__name__}: {error}", traceback=traceback.format_exc())

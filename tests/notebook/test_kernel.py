@@ -18,8 +18,7 @@ def hold():
     while not os.path.exists("go"):
         time.sleep(0.02)
 
-w = tg.trace(torch.nn.ReLU(), torch.ones(2)).show()
-w.trace.lower()
+w = tg.trace(torch.nn.ReLU(), torch.ones(2)).apply("remove_noops").show()
 print(w.model_id, end="")
 """
 
@@ -92,7 +91,6 @@ def subshell(client):
 def test_an_interrupt_stops_the_step_and_the_widget_goes_on(client, request, on_subshell):
     client.subshell = request.getfixturevalue("subshell") if on_subshell else None
     entry = client.ask("write", text="def slow(gm):\n    hold()\n")["result"]
-    client.ask("step")
     running = client.send("step")
     client.wait_until_held()
     client.kernel.interrupt_kernel()

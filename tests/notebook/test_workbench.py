@@ -61,7 +61,7 @@ def test_a_change_reruns_only_the_stages_after_it(page, runs):
     changes = [
         ("move", {"entry": c, "index": 1}, "acb", "cb"),
         ("undo", {}, "abc", ""),
-        ("switch", {"entry": b, "on": False}, "ac", "c"),
+        ("switch", {"entry": b, "on": False}, "ac", ""),
         ("remove", {"entry": c}, "a", ""),
         ("undo", {}, "ac", ""),
         ("undo", {}, "abc", "bc"),
@@ -88,15 +88,13 @@ def test_stopping_between_steps_shows_the_last_stage_made(page, runs):
 def test_a_pass_is_configured_and_a_bad_option_changes_nothing(page):
     entry = page.change("add", name="cast", options={"dtype": "fp16"})
     page.change("configure", entry=entry, options={"dtype": "float64"})
-    before = page.state
-    assert {field["name"]: field["value"] for field in before["entries"][0]["fields"]}[
-        "dtype"
-    ] == "float64"
+    before = page.state["entries"]
+    assert {field["name"]: field["value"] for field in before[0]["fields"]}["dtype"] == "float64"
     convolution = page.widget.trace.graph.by_op["conv2d"][0]
     assert convolution.outputs[0].dtype == torch.float64
     with pytest.raises(Refusal, match="float17"):
         page.ask("configure", entry=entry, options={"dtype": "float17"})
-    assert page.state == before
+    assert page.state["entries"] == before
 
 
 @pytest.mark.parametrize(
@@ -106,7 +104,7 @@ def test_a_pass_is_configured_and_a_bad_option_changes_nothing(page):
         ("def broken(gm):\n    pass\n    1 / 0\n", 3, "ZeroDivisionError"),
         ("def broken(gm):\n    raise SystemExit\n", 2, "SystemExit"),
         ("answer = 42\n", None, "defines no pass"),
-        ("def broken(gm):\n    list(gm.graph.nodes)[-2].args = ()\n", None, "broken"),
+        ("def broken(gm):\n    list(gm.graph.nodes)[-2].args = ()\n", 1, "broken"),
     ],
 )
 def test_a_failing_pass_costs_neither_the_graph_nor_the_text(page, text, line, message):

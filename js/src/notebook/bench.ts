@@ -2,7 +2,7 @@
 import { type Signal, signal } from "@preact/signals";
 import type { ComponentChild } from "preact";
 import type { Explorer } from "../index";
-import { type Kernel, KernelError } from "./comm";
+import type { Kernel, KernelError } from "./comm";
 import { load } from "./scripts";
 import { LOWERED, type Setup, type State } from "./state";
 
@@ -99,6 +99,8 @@ export class Bench {
         return undefined;
       } finally {
         this.activity.value = null;
+        // Puts back a checkbox whose change was cancelled or refused.
+        this.state.value = { ...this.state.value };
       }
     };
     const result = this.queue.then(run);
@@ -107,8 +109,8 @@ export class Bench {
   }
 
   fail(error: unknown): void {
-    const traceback = error instanceof KernelError ? error.traceback : undefined;
-    this.notice.value = { kind: "error", text: (error as Error).message, traceback };
+    const { message, traceback } = error as KernelError;
+    this.notice.value = { kind: "error", text: message, traceback };
   }
 
   /** Changes the list of passes, and then runs the stages that this has undone, one a request. */

@@ -7,7 +7,9 @@ function wire() {
   const sent: { id: string; ask: string }[] = [];
   const listeners = new Map<string, (...args: unknown[]) => void>();
   const classes = new Set<string>();
+  const state = { revision: 0 };
   const model = {
+    get: () => state,
     send: (message: { id: string; ask: string }) => sent.push(message),
     on: (event: string, listener: () => void) => listeners.set(event, listener),
     off: (event: string) => listeners.delete(event),
@@ -19,6 +21,10 @@ function wire() {
     listeners,
     reply: (message: object, buffers: DataView[] = []) =>
       listeners.get("msg:custom")?.(message, buffers),
+    update(revision: number) {
+      state.revision = revision;
+      listeners.get("change:_state")?.();
+    },
     restart() {
       classes.add("jupyter-widgets-disconnected");
       listeners.get("comm_live_update")?.();
@@ -53,6 +59,18 @@ test("a slow request is not sent twice, but one whose reply was lost is", async 
   expect(sent.at(-1)).toEqual(sent[0]);
   reply({ id: sent[0].id, result: "again" });
   await expect(answer).resolves.toBe("again");
+});
+
+test("a reply waits for the state that it speaks of", async () => {
+  const { kernel, sent, reply, update } = wire();
+  const done = vi.fn();
+  kernel.ask("step").then(done);
+  reply({ id: sent[0].id, result: "stepped", revision: 1 });
+  await vi.advanceTimersByTimeAsync(1);
+  expect(done).not.toHaveBeenCalled();
+  update(1);
+  await vi.advanceTimersByTimeAsync(1);
+  expect(done).toHaveBeenCalledWith("stepped");
 });
 
 test("a restart fails what is waiting, and what is asked afterwards", async () => {

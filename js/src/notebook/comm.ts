@@ -9,6 +9,8 @@ interface Reply {
   result?: unknown;
   progress?: string;
   note?: string;
+  /** The revision of the state that the request left behind. */
+  revision?: number;
   error?: { message: string; traceback?: string };
 }
 
@@ -39,7 +41,6 @@ export interface Kernel {
   onChange(callback: () => void): void;
   select(node: number | null): void;
   ask<Result>(name: string, parameters?: object, listeners?: Listeners): Promise<Result>;
-  gone(): boolean;
   /** The gzipped code that all widgets share, if this host lets one widget read another. */
   sharedCode(): Promise<DataView | undefined>;
   dispose(): void;
@@ -50,6 +51,8 @@ export function connect(model: AnyModel<Traits>, el: HTMLElement): Kernel {
   const prefix = Math.random().toString(36).slice(2);
   let count = 0;
   const waiting = new Map<string, (reply: Reply, buffers: DataView[]) => void>();
+  // Replies that came before the state they speak of, because it is late or was lost.
+  const early: Reply[] = [];
   const subscriptions: [string, (...args: never[]) => void][] = [];
   const on = (event: string, callback: (...args: never[]) => void) => {
     model.on(event, callback as () => void);
@@ -59,7 +62,22 @@ export function connect(model: AnyModel<Traits>, el: HTMLElement): Kernel {
   const failAll = (message: string) => {
     for (const [id, receive] of [...waiting]) receive({ id, error: { message } }, []);
   };
-  on("msg:custom", (reply: Reply, buffers: DataView[]) => waiting.get(reply.id)?.(reply, buffers));
+  const send = (message: object) => {
+    try {
+      model.send(message);
+    } catch {
+      // JupyterLab closes the comm when its kernel ends, and does not always say so.
+      failAll(GONE);
+    }
+  };
+  const deliver = (reply: Reply, buffers: DataView[] = []) => {
+    if (reply.revision && reply.revision > model.get("_state").revision) early.push(reply);
+    else waiting.get(reply.id)?.(reply, buffers);
+  };
+  on("msg:custom", deliver);
+  on("change:_state", () => {
+    for (const reply of early.splice(0)) deliver(reply);
+  });
   on("comm_live_update", () => setTimeout(() => gone() && failAll(GONE)));
 
   function ask<Result>(name: string, parameters = {}, listeners: Listeners = {}): Promise<Result> {
@@ -87,9 +105,9 @@ export function connect(model: AnyModel<Traits>, el: HTMLElement): Kernel {
         timer = setTimeout(() => {
           waiting.delete(probe);
           probe = `${prefix}-${count++}`;
-          waiting.set(probe, (reply) => !reply.error && model.send(request));
-          model.send({ id: probe, ask: "ping" });
+          waiting.set(probe, (reply) => !reply.error && send(request));
           check(Math.min(delay * 2, LAST_CHECK));
+          send({ id: probe, ask: "ping" });
         }, delay);
       };
       waiting.set(id, (reply, buffers) => {
@@ -101,7 +119,7 @@ export function connect(model: AnyModel<Traits>, el: HTMLElement): Kernel {
       });
       signal?.addEventListener("abort", abort);
       check(FIRST_CHECK);
-      model.send(request);
+      send(request);
     });
   }
 
@@ -122,10 +140,13 @@ export function connect(model: AnyModel<Traits>, el: HTMLElement): Kernel {
     },
     select(node) {
       model.set("selection", node);
-      model.save_changes();
+      try {
+        model.save_changes();
+      } catch {
+        // Exploring goes on with no kernel.
+      }
     },
     ask,
-    gone,
     async sharedCode() {
       try {
         const bundle = await model.widget_manager.get_model(model.get("_setup").bundle);

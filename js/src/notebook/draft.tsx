@@ -68,6 +68,7 @@ export function DraftEditor({ bench, draft }: Props & { draft: Draft }) {
         if (closed || !parent.current) return;
         made = createEditor(parent.current, draft.text, onChange, () => run(bench));
         setEditor(made);
+        if (parent.current.closest(".tg-passes")?.matches(":focus-within")) made.focus();
       },
       (error: Error) => setFailure(error.message),
     );

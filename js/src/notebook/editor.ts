@@ -15,6 +15,7 @@ import { tags } from "@lezer/highlight";
 export interface Editor {
   /** Marks the line that failed, or none. */
   blame(line: number | null): void;
+  focus(): void;
   destroy(): void;
 }
 
@@ -77,6 +78,7 @@ export function createEditor(
       view.dispatch({ effects: blamed.reconfigure(EditorView.decorations.of(mark)) });
       view.scrollDOM.scrollTop = view.lineBlockAt(from).top - view.scrollDOM.clientHeight / 2;
     },
+    focus: () => view.focus(),
     destroy: () => view.destroy(),
   };
 }

@@ -1,4 +1,5 @@
 /** The Passes panel: the list, each stage's check, the editor, undo and Copy as code. */
+import { useLayoutEffect, useRef } from "preact/hooks";
 import { CopyButton, copyText, formatBytes, Menu, type MenuItem, plural } from "../index";
 import { addItems } from "./add";
 import type { Bench, Props } from "./bench";
@@ -13,8 +14,15 @@ export function PassesPanel({ bench }: Props) {
     bench.state.value;
   const draft = bench.draft.value;
   const stuck = pending.length > 0 || stages.some((stage) => stage.problem);
+  // A control that is moved or removed drops the focus, and the notebook would get the next keys.
+  const panel = useRef<HTMLDivElement>(null);
+  const focused = panel.current?.querySelector<HTMLElement>(":focus");
+  useLayoutEffect(() => {
+    if (!focused || panel.current?.matches(":focus-within")) return;
+    (focused.isConnected ? focused : panel.current)?.focus({ preventScroll: true });
+  });
   return (
-    <div class="tg-passes">
+    <div class="tg-passes" ref={panel} tabIndex={-1}>
       {editable && (
         <div class="tg-row">
           <Menu label="Add pass" items={() => addItems(bench)} disabled={!!bench.locked} />

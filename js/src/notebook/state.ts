@@ -50,7 +50,8 @@ export interface Format {
 }
 
 export interface State {
-  /** Goes up each time that `_graph` changes. */
+  /** These go up each time that the state is published, and each time that `_graph` changes. */
+  revision: number;
   graph: number;
   name: string;
   editable: boolean;
