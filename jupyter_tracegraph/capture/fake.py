@@ -24,7 +24,7 @@ _MOST_INTEGERS, _MOST_FLOATS = 1 << 22, 1 << 16
 _NO_VALUES = re.compile(
     r"called on meta|copy out of meta|with meta tensors|'meta' backend|data.(in)?dependent"
     r"|has no data|meta_|fake ?tensor|_local_scalar_dense|dynamicoutputshape|unsupportedoperator"
-    r"|implemented for.* meta|tensor subclasses|meta tensor",
+    r"|implemented for.* meta|tensor subclasses|meta tensor|fake impl",
     re.I,
 )
 

@@ -4,7 +4,7 @@ import functools
 
 import torch
 
-from .fake import Shapes
+from .fake import CPU, META, Shapes
 from .ops import Runner, run_plainly
 from .options import Options
 from .repair import run_repaired
@@ -25,6 +25,12 @@ class Machine:
             self.run = functools.partial(run_repaired, self.run)
         # Under a what-if, the moved copy of each parameter, by the id of the user's own.
         self.stand_ins: dict[int, torch.Tensor] = {}
+
+    def beside_weights(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Under fake=True it is no fault if only the weights are meta, or only an input is."""
+        if self.simulation and tensor.is_meta and self.simulation.device_of(tensor) == META:
+            self.simulation.label(tensor, CPU)
+        return self.shapes.twin(tensor) if self.shapes and not self.simulation else tensor
 
     def original(self, tensor: torch.Tensor) -> torch.Tensor:
         """The tensor that the model sees, where ops were given this one in its place."""

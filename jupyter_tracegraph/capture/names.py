@@ -46,7 +46,6 @@ class Names:
         self._searched = 0
         self._by_memory: dict[int, list[torch.Tensor]] = {}
         self._indexed = 0
-        self._variables: dict[int, Any] = {}
 
     def add_roots(self, named: list[tuple[str, nn.Module]]) -> None:
         """Adopt the modules that are not part of another."""
@@ -130,7 +129,7 @@ class Names:
         elif found := self._attribute(module):
             self._add_stray(found[0], found[3], found[1], found[2])
         else:
-            self._adopt_variables(*frames_in)
+            self._adopt_variables(module, *frames_in)
         if id(module) not in self.modules:
             if caller is None and self._for_function:
                 self.add_roots([(type_name(module), module)])
@@ -139,21 +138,18 @@ class Names:
                 self.read(module, join(near, type_name(module)))
         return self.modules[id(module)][1][0]
 
-    def _adopt_variables(self, frame: FrameType | None, stop: FrameType | None) -> None:
-        named = []
-        for name, value in frames.variables(frame, stop):
-            if id(value) not in self._variables:
-                found = list(trees.modules_in(value, name, depth=3 if self._for_function else 0))
-                if found:
-                    self._variables[id(value)] = value
-                named += [entry for entry in found if id(entry[1]) not in self.modules]
+    def _adopt_variables(self, wanted: Any, frame: FrameType | None, stop: FrameType) -> None:
+        """Adopt the module that some variable holds, and that is or has `wanted`."""
+        named = [
+            entry
+            for name, value in frames.variables(frame, stop)
+            for entry in trees.modules_in(value, name, depth=3 if self._for_function else 0)
+            if id(entry[1]) not in self.modules and any(p is wanted for p in _parts(entry[1]))
+        ]
         if self._for_function:
             self.add_roots(named)
-            return
-        for name, module in named:
-            # `self` of a module that was made on the spot, or one that holds the model.
-            if not any(id(inner) in self.modules for inner in module.modules()):
-                self._add_stray(module, name, None, name)
+        elif named and not any(id(inner) in self.modules for inner in named[0][1].modules()):
+            self._add_stray(named[0][1], named[0][0], None, named[0][0])
 
     def _attribute(self, wanted: Any) -> tuple[Any, nn.Module, str, str] | None:
         """The plain attribute that holds a tensor or module: it or its top, holder, name, path."""
@@ -168,7 +164,7 @@ class Names:
                         self._attributes.setdefault(id(item), (item, holder, name, label))
                 for label, top in trees.modules_in(value, path):
                     if id(top) not in self.modules:
-                        for item in itertools.chain(top.modules(), top.parameters(), top.buffers()):
+                        for item in _parts(top):
                             self._attributes.setdefault(id(item), (top, holder, name, label))
         self._searched = len(self.modules)
         return self._attributes.get(id(wanted))
@@ -207,7 +203,7 @@ class Names:
         if found:
             self._add_stray(found[0], found[3], found[1], found[2])
         else:
-            self._adopt_variables(*frames_in)
+            self._adopt_variables(tensor, *frames_in)
         if known := self.tensors.get(id(tensor)):
             return known[1]
         label = next((name for name, item in _variables(*frames_in) if item is tensor), "")
@@ -216,6 +212,10 @@ class Names:
         if cell and label:
             return Name("input", label)
         return Name("constant", label, None, None, {"origin": "external"})
+
+
+def _parts(module: nn.Module) -> Iterator[Any]:
+    return itertools.chain(module.modules(), module.parameters(), module.buffers())
 
 
 def _held_by(holder: nn.Module, path: str, wanted: nn.Module) -> tuple[str, str] | None:

@@ -135,9 +135,18 @@ class Recorder(TorchFunctionMode):
             with self.doing(OURS):
                 if self.flow.memory(args[0], foreign=True).foreign:
                     self.snapshot.before_setting(traits.name, args[0])
-        if self.machine.simulation:
-            return self.machine.simulation.answer(func, traits.name, args, kwargs, sys._getframe(2))
-        return func(*args, **kwargs)
+        if traits.name == "format":  # it reads the value, but only to print it
+            with self.doing(OURS):
+                return func(*args, **kwargs)
+        try:
+            if simulation := self.machine.simulation:
+                return simulation.answer(func, traits.name, args, kwargs, sys._getframe(2))
+            return func(*args, **kwargs)
+        except (IndexError, TypeError):
+            if traits.name not in ("size", "stride", "len"):
+                raise
+        # It asked for an axis that is not there. Failing again, it is the graph's failing op.
+        return self.record(func, traits, args, kwargs, sys._getframe(2))
 
     def add(self, op: str, inputs: list[Ref], after: list[Ref], kind: Any = "op") -> Node:
         """A new node, at the place and line that were located last."""

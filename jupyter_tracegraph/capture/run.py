@@ -42,7 +42,8 @@ def _record(
     modules = [module for _, module in call.reachable()]
     inputs = [tensor for _, tensor in call.inputs()]
     weights = (next(itertools.chain(m.parameters(), m.buffers()), None) for m in modules)
-    on_meta = any(t is not None and t.is_meta for t in itertools.chain(inputs, weights))
+    telling = weights if options.fake else itertools.chain(inputs, weights)
+    on_meta = any(tensor is not None and tensor.is_meta for tensor in telling)
     subject = Subject(call.name, call.source, call.owner, call.model, on_meta=on_meta)
     recording = _attempt(call, subject, options, watch, samples)
     failure = recording.graph.failure
@@ -85,6 +86,8 @@ def _attempt(
             raise TracegraphError(
                 f"{subject.title} cannot be moved to {wanted}: {error}"
             ) from error
+        if options.fake and options.device is None:
+            args, kwargs = trees.replace((args, kwargs), session.machine.beside_weights)
         if fake_inputs:
             args, kwargs = _faked((args, kwargs), session)
         session.add_inputs(call.inputs((args, kwargs)))

@@ -92,6 +92,9 @@ class Scopes:
 
     def _open(self, module: nn.Module, outer: Place) -> Place:
         path = self._names.path(module, outer.path)
+        if path is None and outer.module is not None and not any(torch_private.slots(module)):
+            # With no name in the model and no state, it is a function by another name.
+            return outer
         if path is None:
             path = self._names.discover(module, outer.module, outer.path, self.user_frames)
         if outer.module is not None and torch_private.compiled_original(outer.module) is module:

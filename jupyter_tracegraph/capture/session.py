@@ -13,6 +13,7 @@ from torch import nn
 from ..graph import Failure, Graph, Node, Ref, Source
 from . import frames, torch_private, trees
 from .backward import Backward
+from .compilers import uncompiled
 from .dispatch import Dispatch
 from .fake import lacks_values
 from .functions import Functions
@@ -95,10 +96,7 @@ class Session:
         with contextlib.ExitStack() as stack:
             if outer is not None:  # a trace inside a trace is no part of it
                 stack.enter_context(outer.doing(OURS))
-            if "torch._dynamo" in sys.modules:
-                stack.enter_context(torch.compiler.set_stance("force_eager"))
-            # TorchScript would fuse ops, and remember what it saw.
-            stack.enter_context(torch.jit.optimized_execution(False))
+            stack.enter_context(uncompiled())
             stack.callback(setattr, active, "recorder", outer)
             active.recorder = recorder
             if self.machine.simulation:

@@ -183,7 +183,8 @@ def _put_back(kept: _KeptTensor) -> None:
         if not (comparable and torch.equal(alias, elements)):
             with torch.inference_mode(alias.is_inference()):
                 alias.copy_(elements)
-    if kept.relabelled or (not is_dense(tensor) and tensor.layout is torch.sparse_coo):
+    resized = is_dense(tensor) and tensor.shape != alias.shape
+    if kept.relabelled or resized or tensor.layout is torch.sparse_coo:
         tensor.data = alias
     if kept.is_leaf and not tensor.is_leaf and torch_private.view_base(tensor) is None:
         tensor.detach_()

@@ -1,5 +1,7 @@
 """Every private torch API that recording relies on. Each has a test of what it is used for."""
 
+import inspect
+import sys
 from collections.abc import Callable, Iterator, MutableMapping
 from contextlib import contextmanager
 from typing import Any
@@ -90,7 +92,15 @@ def inner_tensors(tensor: torch.Tensor) -> list[torch.Tensor]:
 
 def default_device() -> torch.device | None:
     """The device of an enclosing `with torch.device(...)`, without initializing it."""
-    return _device.CURRENT_DEVICE
+    modes = torch.overrides._get_current_function_mode_stack()
+    return next((m.device for m in reversed(modes) if isinstance(m, _device.DeviceContext)), None)
+
+
+def unwrap_in_dynamo() -> None:
+    """Dynamo notes the method of MODULE_CALL when it is imported, which may be during a run."""
+    for name in ("torch._dynamo.utils", "torch._dynamo.variables.nn_module"):
+        if noted := getattr(sys.modules.get(name), "unpatched_nn_module_call_impl", None):
+            vars(sys.modules[name])["unpatched_nn_module_call_impl"] = inspect.unwrap(noted)
 
 
 def operator(func: Any) -> tuple[str, str, list[Any]] | None:

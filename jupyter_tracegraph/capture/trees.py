@@ -16,6 +16,7 @@ from torch import nn
 # Not looked into: they hold no tensors, or hold them by right (a module), or lead everywhere.
 _CLOSED = (
     *(str, bytes, int, float, complex, type(None), type, enum.Enum, np.ndarray, np.generic),
+    *(torch.SymInt, torch.SymFloat, torch.SymBool),
     *(types.ModuleType, types.FunctionType, types.MethodType, logging.Logger),
     *(nn.Module, torch.optim.Optimizer, torch.utils.data.Dataset, torch.utils.data.DataLoader),
 )

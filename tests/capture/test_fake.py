@@ -69,3 +69,9 @@ def test_a_llama_on_the_meta_device(use_cache, masked):
     assert recording.output.logits.shape == (1, 16, config.vocab_size)
     assert ops(recording.graph).count("scaled_dot_product_attention") == 2
     assert recording.graph.options["fake"]
+
+
+@pytest.mark.parametrize(("weights", "inputs"), [("meta", "cpu"), ("cpu", "meta")])
+def test_fake_takes_meta_and_real_tensors_together(weights, inputs):
+    graph = graph_of(nn.Linear(2, 3, device=weights), torch.ones(2, device=inputs), fake=True)
+    assert {node.outputs[0].device.type for node in graph.nodes} == {weights}

@@ -221,3 +221,14 @@ def test_inference_mode_is_no_obstacle():
         model = nn.BatchNorm1d(2)
         assert "batch_norm" in graph_of(model, torch.randn(3, 2), values=True).by_op
     assert model.num_batches_tracked == 0
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_observers_that_resize_their_buffers_are_put_back():
+    quantization = torch.ao.quantization
+    model = nn.Sequential(nn.Linear(4, 4))
+    model.qconfig = quantization.get_default_qat_qconfig("x86")
+    model = quantization.prepare_qat(model)
+    before = copy.deepcopy(model.state_dict())
+    run(model, torch.ones(2, 4))
+    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)

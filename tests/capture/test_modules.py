@@ -90,7 +90,7 @@ def test_state_outside_the_registry_is_named_and_traced_to_its_assignment():
             return nn.ReLU()(self.blocks[0](x)) + self.table["bias"]
 
     graph = graph_of(Loose(), X)
-    assert places(graph) == [("linear", "blocks.0"), ("relu", "ReLU"), ("add", "")]
+    assert places(graph) == [("linear", "blocks.0"), ("relu", ""), ("add", "")]
     weight, table = graph.by_op["parameter"][0], only(graph, "constant")
     assert (weight.name, weight.facts["origin"]) == ("blocks.0.weight", "unregistered")
     assert weight.source.line == line_of(Loose, "self.blocks =")
@@ -294,3 +294,10 @@ def test_a_long_run_needs_no_recursion():
 
     graph = graph_of(chain, torch.ones(1, requires_grad=True), backward=True)
     assert len(graph.by_op["MulBackward0"]) == 5000
+
+
+def test_asking_for_a_missing_axis_is_the_failing_op():
+    graph = attempt(lambda x: x.sin().size(2), X).graph
+    assert graph.failure.node == only(graph, "size").id
+    assert only(graph, "size").parents == (only(graph, "sin").id,)
+    assert not graph.failure.ours

@@ -40,6 +40,18 @@ def test_recording_does_not_import_dynamo():
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 
+def test_dynamo_may_be_first_imported_during_a_run():
+    script = """
+import torch, jupyter_tracegraph as tg
+model = lambda x: torch.compile(lambda t: t + 1, backend=lambda *_: 1 / 0)(x)
+trace = tg.trace(model, torch.ones(1))
+trace.raise_if_failed()
+assert torch._dynamo.utils.unpatched_nn_module_call_impl is torch.nn.Module._call_impl
+assert torch._dynamo.eval_frame._stance.stance == "default"
+"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
 def test_unobserved_turns_function_modes_off():
     with torch.device("meta"):
         assert private.default_device() == torch.device("meta")
