@@ -20,9 +20,14 @@ def _kernel() -> Any:
     return getattr(get_ipython(), "kernel", None)
 
 
-def under_voila() -> bool:
-    served = os.environ.get("SERVER_SOFTWARE", "").startswith("voila")
-    return served or "VOILA_REQUEST_URL" in os.environ or "VOILA_PREHEAT" in os.environ
+def is_app() -> bool:
+    """Whether the notebook is served to people who may not run code: Voilà, or `marimo run`."""
+    marimo = sys.modules.get("marimo")
+    return (
+        os.environ.get("SERVER_SOFTWARE", "").startswith("voila")
+        or not {"VOILA_REQUEST_URL", "VOILA_PREHEAT", "VOILA_KERNEL_ID"}.isdisjoint(os.environ)
+        or (marimo is not None and marimo.app_meta().mode == "run")
+    )
 
 
 def namespace() -> dict[str, Any]:

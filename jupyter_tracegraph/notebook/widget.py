@@ -54,7 +54,7 @@ class Explorer(anywidget.AnyWidget):
         if editable not in (None, True, False):
             raise TracegraphError(f"editable is True or False, not {editable!r}.")
         # Not a trait, since the page can write to those.
-        editable = not host.under_voila() if editable is None else editable
+        editable = not host.is_app() if editable is None else editable
         self._subject = subject
         self._screen = Screen(subject, editable, lambda text: self._requests.progress(text))
         self._requests = Requests(

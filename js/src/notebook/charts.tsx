@@ -119,8 +119,9 @@ async function draw(bench: Bench, el: HTMLElement, { data, layout }: Figure, clo
       orientation: "h",
       xref: "container",
       x: 0,
-      y: 1.01,
-      yanchor: "bottom",
+      yref: "container",
+      y: 1,
+      yanchor: "top",
     },
   };
   const plot = await plotly.newPlot(el, data, compact, { displayModeBar: false, showTips: false });
