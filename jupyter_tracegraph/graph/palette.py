@@ -49,7 +49,7 @@ DTYPES = {
     "int16": "#7f9a3c",
     "int8": "#d55e00",
     "uint8": "#b5651d",
-    "bool": "#d4c820",
+    "bool": "#c2b61a",
 }
 DTYPE_FAMILIES = {"float8": "#8a63e8", "complex": "#17b8c4", "qint": "#d55e00", "quint": "#b5651d"}
 DEVICES = {"cpu": "#64748b", "meta": "#b48ee6", "mps": "#17a8c4"}

@@ -11,11 +11,11 @@ RESHAPES = frozenset(
     """alias asstrided broadcasttensors broadcastto chunk clone contiguous detach expand expandas
     flatten getitem h mh movedim mt narrow permute ravel reshape reshapealias reshapeas select slice
     split splitwithsizes squeeze swapaxes swapdims symsize t transpose unbind unflatten unsafeview
-    unsqueeze view viewas""".split()  # noqa: SIM905
+    unsqueeze view viewas""".split()
 )
 CONVERSIONS = frozenset(
     """bfloat16 bool byte cdouble cfloat char copy cpu cuda dequantize double float half int long
-    quantizeperchannel quantizepertensor short to tocopy type typeas""".split()  # noqa: SIM905
+    quantizeperchannel quantizepertensor short to tocopy type typeas""".split()
 )
 
 

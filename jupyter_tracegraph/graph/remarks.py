@@ -39,9 +39,10 @@ ORIGINS = {
 }
 FLAGS = {
     "no_grad": ("", "It ran with gradients off."),
+    "returns": ("from Python", "A value that had left torch comes back here."),
     "random": ("", "It drew random numbers."),
     "function": ("custom", "A custom autograd.Function."),
-    "script": ("", "It ran inside TorchScript."),
+    "script": ("", "It ran inside TorchScript or other compiled code."),
     "collective": ("collective", "It communicates with other ranks."),
 }
 
@@ -125,6 +126,8 @@ def _facts(graph: Graph, node: Node) -> list[Remark]:
     for ref, target in facts.get("repair", ()):
         text = f"keep_going converted its input {graph.tensor(ref)} to {target}."
         found.append(Remark("convert", f"repaired → {_short(target)}", text))
+    if "repaired" in facts:
+        found.append(Remark("note", "", f"Unrepaired: {facts['repaired']}"))
     if facts.get("escape") in ESCAPES:
         found.append(Remark("escape", *ESCAPES[facts["escape"]]))
     if "autocast" in facts:

@@ -3,13 +3,16 @@
 import heapq
 import math
 import os
+from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from .finding import Finding
 from .model import NOTHING, Graph, Node
+from .remarks import remarks
 
 WEIGHTS = ("parameter", "buffer")
 NO_DIGITS = str.maketrans("", "", "0123456789")
@@ -20,7 +23,8 @@ TRIES = 8
 FEWEST_FOLDED = 8
 # A box with more items is cut into sections, so that no single layout is large.
 MOST_ITEMS = 250
-SECTION_ITEMS = 100
+SECTION_ITEMS = 60
+MOST_SECTIONS = 20
 
 BoxKind = Literal["root", "module", "backward", "optimizer", "repeat", "round", "section"]
 
@@ -65,8 +69,10 @@ class Outline:
         if box < len(self.graph.groups):
             return self._group_name(box), self.graph.groups[box].type
         if kind == "section":
-            first, last = items[0], items[-1]
-            return f"{self._word(first)} … {self._word(last)}", ""
+            nodes = self.nodes(box)
+            common = Counter(self.graph.nodes[node].op for node in nodes).most_common(2)
+            span = _span(self._first_module(box, 1), self._first_module(box, -1))
+            return span or f"#{nodes[0]}–{nodes[-1]}", ", ".join([*(op for op, _ in common), "…"])
         if kind == "round":
             words = list(dict.fromkeys(map(self._word, items)))
             type = ", ".join(words[:3]) + (", …" if len(words) > 3 else "")
@@ -188,14 +194,15 @@ def _node_signatures(
     numbers: dict[Hashable, int] = {}
 
     def own(node: Node) -> int:
+        # A frozen weight sets a block apart. That its input needs no gradient does not.
         tensors = [
-            (t[:4], t.detail, t.stats is not None and (t.stats.nan > 0, t.stats.inf > 0))
+            (t[:3], t.detail, t.requires_grad and node.kind in WEIGHTS, t.stats and t.stats.inf > 0)
             for t in node.outputs
         ]
         name = node.name.translate(NO_DIGITS) if node.kind in ("input", "output") else ""
-        remarks = (node.error, involved.get(node.id), marks.get(node.id))
-        facts = node.facts and (node.facts.get("autocast"), "repair" in node.facts)
-        return numbers.setdefault((node.op, name, remarks, facts or None, *tensors), len(numbers))
+        badges = tuple([remark.badge for remark in remarks(graph, node) if remark.badge])
+        notes = (badges, node.facts.get("autocast"), involved.get(node.id), marks.get(node.id))
+        return numbers.setdefault((node.op, name, notes, *tensors), len(numbers))
 
     alone = [own(node) for node in nodes]
     is_weight = [node.kind in WEIGHTS for node in nodes]
@@ -361,7 +368,10 @@ class _Folder:
         return wiring, sources
 
     def _sections(self, items: list[int]) -> list[int]:
-        while len(items) > MOST_ITEMS:
-            size = math.ceil(len(items) / math.ceil(len(items) / SECTION_ITEMS))
-            items = [self._add("section", items[i : i + size]) for i in range(0, len(items), size)]
+        most, longest = MOST_ITEMS, SECTION_ITEMS
+        while len(items) > most:
+            count = math.ceil(len(items) / longest)
+            cuts = [len(items) * index // count for index in range(count + 1)]
+            items = [self._add("section", items[a:b]) for a, b in pairwise(cuts)]
+            most = longest = MOST_SECTIONS
         return items

@@ -3,7 +3,7 @@ import { breakColumns } from "./columns";
 import { order } from "./order";
 import { position } from "./position";
 import type { Problem, Solution, Wire } from "./problem";
-import { buildRows, type Cell, entryOf, exitOf, type Hop, type Sized } from "./rows";
+import { buildRows, type Cell, entryOf, exitOf, type Hop, type Rows, type Sized } from "./rows";
 
 /** Between wires that run side by side, and the least that one keeps from a card's corner. */
 const TRACK = 7;
@@ -22,13 +22,18 @@ interface Column {
 
 type Ends = Map<Hop, [start: number, end: number]>;
 
-export function solveBox(problem: Problem, blocks: Sized[], limit: number, thorough: boolean) {
-  const { rows, cells, paths } = buildRows(blocks, problem);
-  order(rows, thorough);
-  position(rows);
+/** Does the work that no limit changes, and returns the function that does the rest. */
+export function arrangeBox(problem: Problem, blocks: Sized[], thorough: boolean) {
+  const arranged = buildRows(blocks, problem);
+  order(arranged.rows, thorough);
+  position(arranged.rows);
+  const ends = attach(arranged.rows);
+  return (limit: number) => wrapBox(problem, arranged, ends, limit);
+}
+
+function wrapBox(problem: Problem, { rows, cells, paths }: Rows, ends: Ends, limit: number) {
   const { padding } = problem;
   const hops = rows.map((row) => row.flatMap((cell) => cell.below));
-  const ends = attach(rows);
   const startX = (hop: Hop) => (ends.get(hop) as number[])[0];
   const endX = (hop: Hop) => (ends.get(hop) as number[])[1];
   const labelOf = (hop: Hop) =>

@@ -1,5 +1,5 @@
 /** Lays out every open box, from the inside out. Boxes that pose the same problem are done once. */
-import { solveBox } from "./box";
+import { arrangeBox } from "./box";
 import {
   LEGIBLE,
   type Limits,
@@ -12,12 +12,20 @@ import type { Sized } from "./rows";
 
 /** With more blocks than this on screen, none is large enough to be worth dagre's time. */
 const MOST_FOR_DAGRE = 3000;
-const MOST_REMEMBERED = 4000;
+const MOST_REMEMBERED = 300;
 /** What each box around a column takes from its length. */
 const FRAME = 62;
 const SHORTEST_COLUMN = 380;
 
-const remembered = new Map<string, Solution>();
+const remembered = new Map<string, (limit: number) => Solution>();
+
+function once(wrap: (limit: number) => Solution) {
+  const known = new Map<number, Solution>();
+  return (limit: number) => {
+    if (!known.has(limit)) known.set(limit, wrap(limit));
+    return known.get(limit) as Solution;
+  };
+}
 
 function solveAll(problems: Problem[], [root, inner]: Limits, thorough: boolean): Solution[] {
   const solutions: Solution[] = [];
@@ -31,7 +39,6 @@ function solveAll(problems: Problem[], [root, inner]: Limits, thorough: boolean)
     });
     return { width, height, entries, exits };
   };
-  if (remembered.size > MOST_REMEMBERED) remembered.clear();
   for (const problem of problems) {
     const blocks = problem.blocks.map((b): Sized => (b.inner === undefined ? b : ports(b.inner)));
 
@@ -42,16 +49,13 @@ function solveAll(problems: Problem[], [root, inner]: Limits, thorough: boolean)
     const sizes = blocks.map(({ width, height, pinned }) => [width, height, pinned]);
     const { after, padding, title, minHeight } = problem;
     const key = JSON.stringify([sizes, wires, after, padding, title, minHeight, thorough]);
-    // Most boxes are too short to wrap, whatever the limit.
-    let solution = remembered.get(key) ?? solveBox(problem, blocks, Infinity, thorough);
-    remembered.set(key, solution);
+    const wrapped = remembered.get(key) ?? once(arrangeBox(problem, blocks, thorough));
+    remembered.set(key, wrapped);
+    const whole = wrapped(Infinity);
     // Short columns would turn a large box into a ribbon.
-    const least = Math.max(SHORTEST_COLUMN, 0.55 * Math.sqrt(solution.width * solution.height));
+    const least = Math.max(SHORTEST_COLUMN, 0.55 * Math.sqrt(whole.width * whole.height));
     const own = Math.max(least, problem.depth ? inner - FRAME * problem.depth : root);
-    if (solution.height > own) {
-      solution = remembered.get(key + own) ?? solveBox(problem, blocks, own, thorough);
-      remembered.set(key + own, solution);
-    }
+    const solution = whole.height > own ? wrapped(own) : whole;
     solutions.push(solution);
   }
   return solutions;
@@ -59,6 +63,7 @@ function solveAll(problems: Problem[], [root, inner]: Limits, thorough: boolean)
 
 export function solve({ problems, wrap }: Request): { solutions: Solution[]; limits: Limits } {
   const blocks = problems.reduce((sum, problem) => sum + problem.blocks.length, 0);
+  if (remembered.size > MOST_REMEMBERED) remembered.clear();
   const attempt = (limits: Limits) => {
     const solutions = solveAll(problems, limits, blocks <= MOST_FOR_DAGRE);
     return { solutions, limits, whole: solutions[solutions.length - 1] };
@@ -74,9 +79,12 @@ export function solve({ problems, wrap }: Request): { solutions: Solution[]; lim
     return zoom * legibility * (turns.length ? Math.max(0.6, 0.88 - effort) : 1);
   };
   let best = attempt([Infinity, Infinity]);
-  const area = best.whole.width * best.whole.height;
+  // One long column drifts sideways, so its bounds overstate what the cards need.
+  const cards = problems.flatMap((problem) => problem.blocks);
+  const needed = cards.reduce((sum, { width, height }) => sum + (width + 120) * (height + 40), 0);
+  const area = Math.min(best.whole.width * best.whole.height, 2 * needed);
   const square = Math.max(wrap.height, Math.sqrt((area * wrap.height) / wrap.width));
-  const factors = blocks > 300 ? [1] : [1.9, 1.65, 1.45, 1.3, 1.2, 1.1, 1, 0.85, 0.7];
+  const factors = blocks > 300 ? [1, 0.7] : [1.9, 1.65, 1.45, 1.3, 1.2, 1.1, 1, 0.85, 0.7];
   for (const factor of factors) {
     if (score(best) >= 0.86) break;
     const inner = Math.round(square * factor);

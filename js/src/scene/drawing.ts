@@ -13,6 +13,7 @@ import {
   type Scene,
   type Shape,
 } from "./scene";
+import type { Steps } from "./steps";
 import { legsOf } from "./wiring";
 
 export interface Label extends Rect {
@@ -38,13 +39,13 @@ export function enclose(rects: Rect[]): Rect {
 }
 
 /** Moves the scene's shapes and links to where the solutions put them. */
-export function place(
+export function* place(
   scene: Scene,
   problems: Problem[],
   solutions: Solution[],
   direction: Direction,
   measure: Measure,
-): Drawing {
+): Steps<Drawing> {
   const { frames } = scene;
   // Which of a solution's two numbers is x on screen.
   const [h, v] = direction === "TB" ? [0, 1] : [1, 0];
@@ -75,6 +76,7 @@ export function place(
       }
     }
     link.bounds = link.far ? enclose([link.from, link.to]) : boundsOf(link.points);
+    yield;
   }
   return { ...scene, direction, measure, bounds: frames[0] };
 }

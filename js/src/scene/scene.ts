@@ -5,6 +5,8 @@ import type { Item } from "../data/tree";
 import { cardFace, type Face, frameHeading, type Heading, type Measure } from "./face";
 import { type Folding, inside, simplest } from "./folding";
 
+import type { Steps } from "./steps";
+
 export interface Rect {
   x: number;
   y: number;
@@ -66,7 +68,12 @@ export const isFrame = (shape: Shape): shape is Frame => "children" in shape;
 
 const NOWHERE: Rect = { x: 0, y: 0, width: 0, height: 0 };
 
-export function buildScene(graph: Graph, flow: Flow, state: Folding, measure: Measure): Scene {
+export function* buildScene(
+  graph: Graph,
+  flow: Flow,
+  state: Folding,
+  measure: Measure,
+): Steps<Scene> {
   const { tree } = graph;
   const scene: Scene = { graph, flow, frames: [], cards: [], links: [], shapes: new Map() };
 
@@ -105,9 +112,10 @@ export function buildScene(graph: Graph, flow: Flow, state: Folding, measure: Me
   };
   add(~0, null);
 
-  for (const frame of scene.frames) link(scene, frame);
+  for (const frame of scene.frames) yield link(scene, frame);
   let wires = 0;
   for (const card of scene.cards) {
+    yield;
     card.face = cardFace(graph, card.item, card.out.length > 0, measure);
     const byLabel = new Map<string, number>();
     for (const out of card.out) {

@@ -5,6 +5,8 @@ import { type Pair, ranks } from "../layout/ranks";
 import type { Measure } from "./face";
 import { type Frame, isFrame, type Link, type Scene, type Shape } from "./scene";
 
+import type { Steps } from "./steps";
+
 export const HEADER = 26;
 const PADDING = 12;
 /** A frame with more wires than this running past one row leaves its far links out. */
@@ -96,10 +98,13 @@ function unseenOrder({ children }: Frame, legs: Leg[]): [number, number][] {
 }
 
 /** The problems, innermost first, and the index of each frame's. */
-export function pose(scene: Scene, direction: Direction, measure: Measure): Problem[] {
+export function* pose(scene: Scene, direction: Direction, measure: Measure): Steps<Problem[]> {
   const { graph, frames } = scene;
   const legs = new Map(frames.map((frame): [Frame, Leg[]] => [frame, []]));
-  for (const link of scene.links) for (const leg of legsOf(link)) legs.get(leg.frame)?.push(leg);
+  for (const link of scene.links) {
+    for (const leg of legsOf(link)) legs.get(leg.frame)?.push(leg);
+    yield;
+  }
   const near = (frame: Frame) => (legs.get(frame) as Leg[]).filter((leg) => !leg.link.far);
   const pinned = ({ item }: Shape) =>
     graph.kind(graph.tree.order[graph.tree.from(item)]) === "input";
@@ -109,11 +114,12 @@ export function pose(scene: Scene, direction: Direction, measure: Measure): Prob
     const outputs = item < 0 && graph.kind(graph.tree.order[graph.tree.from(item)]) === "output";
     link.far = outputs && graph.tree.kind(~item) === "repeat" && link.from.parent !== parent;
   }
-  for (const frame of frames) leaveOutFar(legs.get(frame) as Leg[], frame.children.map(pinned));
+  for (const frame of frames)
+    yield leaveOutFar(legs.get(frame) as Leg[], frame.children.map(pinned));
 
   const vertical = direction === "TB";
   const indexes = new Map(frames.map((frame, index) => [frame, frames.length - 1 - index]));
-  return frames.toReversed().map((frame) => {
+  const problemOf = (frame: Frame): Problem => {
     const widths = frame.children.map((child) => (isFrame(child) ? 0 : child.face.width));
     const even = Math.max(0, ...widths.filter((width) => width <= EVEN_WIDTH));
     const blocks = frame.children.map((child): Block => {
@@ -152,5 +158,11 @@ export function pose(scene: Scene, direction: Direction, measure: Measure): Prob
       minHeight: vertical ? 0 : left + right,
       depth: frame.depth,
     };
-  });
+  };
+  const problems = [];
+  for (const frame of frames.toReversed()) {
+    problems.push(problemOf(frame));
+    yield;
+  }
+  return problems;
 }

@@ -13,18 +13,15 @@ import type { Limits } from "../layout/problem";
 import { type Drawing, place } from "../scene/drawing";
 import { type Folding, folding } from "../scene/folding";
 import { buildScene, type Shape } from "../scene/scene";
+import { inSlices } from "../scene/steps";
 import { pose } from "../scene/wiring";
 import { measure } from "../ui/measure";
 import { Camera } from "./camera";
 
 /** Narrower than this, the panel goes under the graph. */
 const WIDE = 900;
-/** A scene of more cards than this is built in steps, with the page free between them. */
-const LARGE = 2000;
 
 const UNWRAPPED: Limits = [Infinity, Infinity];
-
-const breathe = () => new Promise((resolve) => setTimeout(resolve));
 
 export class Store {
   readonly camera = new Camera();
@@ -124,22 +121,22 @@ export class Store {
     if (!graph) return;
     const direction = this.direction.peek();
     const flow = (this.hidePlumbing.peek() ? leanFlow : wholeFlow)(graph);
-    const scene = buildScene(graph, flow, this.folding, measure);
-    if (scene.cards.length > LARGE) await breathe();
-    if (turn !== this.turn) return;
-    const problems = pose(scene, direction, measure);
-    if (scene.cards.length > LARGE) await breathe();
-    if (turn !== this.turn) return;
+    const wanted = () => turn === this.turn;
+    const scene = await inSlices(buildScene(graph, flow, this.folding, measure), wanted);
+    const problems = scene && (await inSlices(pose(scene, direction, measure), wanted));
+    if (!problems || !wanted()) return;
 
     const { width, height } = this.camera.room();
     const room = direction === "TB" ? { width, height } : { width: height, height: width };
     const kept = { limits: this.wrap.peek() ? this.limits : UNWRAPPED };
     const wrap = this.wrap.peek() && this.owed.rewrap ? room : kept;
     const solved = await this.layout.solve({ problems, wrap });
-    if (!solved || turn !== this.turn) return;
+    if (!solved) return;
+    const placing = place(scene, problems, solved.solutions, direction, measure);
+    const drawing = await inSlices(placing, wanted);
+    if (!drawing || !wanted()) return;
 
     this.limits = solved.limits;
-    const drawing = place(scene, problems, solved.solutions, direction, measure);
     this.camera.bounds = drawing.bounds;
     batch(() => {
       this.drawing.value = drawing;
