@@ -16,20 +16,20 @@ export function Section({ title, children }: { title: string; children: Componen
   );
 }
 
-/** Names and values. A row whose value is false, null or "" is left out. */
+/** Names and values. A row whose value is false, null or "" is left out. JupyterLab restyles a dl. */
 export function Facts({ rows }: { rows: [name: string, value: ComponentChildren][] }) {
   return (
-    <dl class="tg-facts">
+    <div class="tg-facts">
       {rows.map(
         ([name, value], index) =>
           (value || value === 0) && (
             <div key={index}>
-              <dt>{name}</dt>
-              <dd>{value}</dd>
+              <span class="tg-muted">{name}</span>
+              <span>{value}</span>
             </div>
           ),
       )}
-    </dl>
+    </div>
   );
 }
 
