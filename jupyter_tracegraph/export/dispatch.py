@@ -34,6 +34,8 @@ def export(
     if not isinstance(accept, bool):
         raise ExportError(f"accept is True or False, not {accept!r}.")
     path = Path(path).expanduser()
+    if "\0" in str(path):
+        raise ExportError(f"Cannot write {str(path)!r}: a path has no null character.")
     entry = _format(path, format)
     if unknown := [name for name in options if name not in entry.options]:
         known = ", ".join([*entry.options, "format", "accept", "overwrite"])

@@ -5,7 +5,7 @@ import shutil
 import sys
 from dataclasses import dataclass
 
-# Below 18 the converter rewrites its result, which works for some ops only.
+# For a menu. The option takes lower ones too, which fewer ops reach.
 OPSETS = range(17, 24)
 DEFAULT_OPSET = 20
 

@@ -54,6 +54,9 @@ class Proof:
             ids = self.problem("", nodes).nodes
             if self.job.subject.graph is not self.stage.graph:
                 ids = self._at(limit.address)
+            if not ids and limit.source:
+                # len(x) pins an axis and is no op, but the ops of its line are the place to look.
+                ids = tuple(n.id for n in self.job.subject.graph.nodes if n.source == limit.source)
             yield Problem(limit.message, limit.source, ids)
         check, graph = self.stage.check, self.stage.graph
         if not check.ok:

@@ -1,5 +1,6 @@
 """Pairs the nodes of two graphs that stand for the same thing."""
 
+import itertools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -93,25 +94,28 @@ class _Pairing:
 
     def by_bucket(self, key: Key) -> None:
         for left, right in self.buckets(key, key):
-            self.in_order(left, right, _KEYS)
+            self.in_order(left, right)
 
-    def in_order(self, left: list[Node], right: list[Node], keys: Sequence[Key]) -> None:
-        if not (left and right):
-            return
-        if [_op(self.a, n) for n in left] == [_op(self.b, n) for n in right]:
-            self.pair(zip(left, right, strict=True))
-        elif keys:
-            xs, ys = [keys[0](self.a, n) for n in left], [keys[0](self.b, n) for n in right]
-            common = _common(xs, ys)
-            if common is None:
-                common = _by_occurrence(xs, ys) if len(keys) == 1 else []
-                if common:
-                    self.pair((left[i], right[j]) for i, j in common)
-                    return
-            self.pair((left[i], right[j]) for i, j in common)
-            starts = [(-1, -1), *common]
-            for (i, j), (k, m) in zip(starts, [*common, (len(xs), len(ys))], strict=True):
-                self.in_order(left[i + 1 : k], right[j + 1 : m], keys[1:])
+    def in_order(self, left: list[Node], right: list[Node]) -> None:
+        """Pair as many ops as can be. The stricter keys only choose among equally good ways."""
+        xs, ys = [_op(self.a, n) for n in left], [_op(self.b, n) for n in right]
+        common = _common(xs, ys)
+        if common is None:
+            common = _by_occurrence(xs, ys)
+        loose = [(left[i], right[j]) for i, j in common]
+        self.pair(loose if xs == ys else max(self.refined(left, right, _KEYS), loose, key=len))
+
+    def refined(
+        self, left: list[Node], right: list[Node], keys: Sequence[Key]
+    ) -> list[tuple[Node, Node]]:
+        if not (left and right and keys):
+            return []
+        xs, ys = [keys[0](self.a, n) for n in left], [keys[0](self.b, n) for n in right]
+        common = _common(xs, ys) or []
+        pairs = [(left[i], right[j]) for i, j in common]
+        for (i, j), (k, m) in itertools.pairwise([(-1, -1), *common, (len(xs), len(ys))]):
+            pairs += self.refined(left[i + 1 : k], right[j + 1 : m], keys[1:])
+        return pairs
 
     def between_pairs(self) -> None:
         """Ops that follow the same pair, such as those of a module that was renamed."""
@@ -121,7 +125,7 @@ class _Pairing:
             lambda _, n: (after_a[n.id], n.phase) if n.kind == "op" else None,
             lambda _, n: (after_b[n.id], n.phase) if n.kind == "op" else None,
         ):
-            self.in_order(left, right, _KEYS)
+            self.in_order(left, right)
 
     def replaced_ops(self) -> None:
         """Another op with the same first input, in the same module, that feeds the same node."""

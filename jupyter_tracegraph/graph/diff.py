@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from .align import Keys, align, spelled
-from .model import Graph, Group, Node, Ref, dtype_name
+from .model import Graph, Group, Node, Opaque, Ref, dtype_name
 from .saved import excerpts
 
 Status = Literal["added", "removed", "changed"]
@@ -224,8 +224,9 @@ def _moved(node: Node, ids: Mapping[int, int], nodes: list[Node], group: int) ->
     def move(value: Any) -> Any:
         if isinstance(value, Ref):
             # A node's partner in the other graph may have fewer outputs.
-            count = len(nodes[ids[value.node]].outputs)
-            return Ref(ids[value.node], min(value.output, max(count - 1, 0)))
+            if value.output >= len(nodes[ids[value.node]].outputs):
+                return Opaque("<tensor>")
+            return Ref(ids[value.node], value.output)
         if type(value) is tuple:
             return tuple(map(move, value))
         if isinstance(value, slice):
@@ -237,14 +238,19 @@ def _moved(node: Node, ids: Mapping[int, int], nodes: list[Node], group: int) ->
     facts = move(node.facts)
     if facts.get("grad_of") is not None:
         facts["grad_of"] = ids[facts["grad_of"]]
-    fields = ("inputs", "args", "kwargs", "after", "writes")
+    inputs = tuple(ref for ref in move(node.inputs) if isinstance(ref, Ref))
+    unmet = [ref for ref in node.inputs if not isinstance(move(ref), Ref)]
     return dataclasses.replace(
         node,
         id=ids[node.id],
         group=group,
         partner=None if node.partner is None else ids[node.partner],
         facts=facts,
-        **{name: move(getattr(node, name)) for name in fields},
+        inputs=inputs,
+        args=move(node.args),
+        kwargs=move(node.kwargs),
+        after=tuple(Ref(ids[ref.node], ref.output) for ref in (*node.after, *unmet)),
+        writes=tuple(ref for ref in move(node.writes) if isinstance(ref, Ref)),
     )
 
 

@@ -20,6 +20,8 @@ from .source import Source
 FORMAT = "jupyter_tracegraph"
 VERSION = 1
 
+_START = f'{{"format":"{FORMAT}"'
+
 # Lines saved on each side of a line that a node or a finding points at.
 CONTEXT = 4
 
@@ -28,6 +30,7 @@ def dumps(graph: Graph, findings: Sequence[Finding] = ()) -> str:
     """The trace as JSON text, one node a line."""
     schema = Schema([])
     saved = schema.codec(Graph).write(graph)
+    saved.get("reference", {}).pop("excerpts", None)
     saved_findings = schema.codec(Sequence[Finding]).write(findings)
     saved["excerpts"] = excerpts(graph, schema.sources)
     document = {
@@ -86,7 +89,8 @@ def _parse(data: str | bytes, name: str) -> dict[str, Any]:
             raise TracegraphError(f"{name} is empty.")
         document = json.loads(text)
     except json.JSONDecodeError as error:
-        if not (text.lstrip().startswith("{") and f'"{FORMAT}"' in text):
+        start = "".join(text.lstrip()[:100].split())
+        if not (_START.startswith(start) or (start[0] == "{" and f'"{FORMAT}"' in text)):
             raise TracegraphError(foreign.replace("{}", "it is not JSON")) from None
         if error.pos >= len(text.rstrip()) or "\n" not in text[error.pos :].rstrip():
             problem = f"it is cut off at line {error.lineno}"

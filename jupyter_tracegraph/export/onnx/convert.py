@@ -7,31 +7,28 @@ from contextlib import contextmanager
 
 import onnx_ir as ir
 import onnxscript.optimizer
-import onnxscript.version_converter
 import torch
 from onnx_ir.passes import common
 
-# The opset that torch's translations are written in. Lower ones are converted from it.
-_NATIVE_OPSET = 18
+from .opsets import NATIVE, lower_opset
+
 # The one piece of an fx node's metadata that reaches the ONNX node.
 _TRACE = "pkg.torch.onnx.stack_trace"
 _TALKATIVE = ("torch.onnx", "onnxscript", "onnx_ir")
 
 
-def convert(program: torch.export.ExportedProgram, opset: int, optimize: bool = True) -> ir.Model:
+def convert(program: torch.export.ExportedProgram, opset: int) -> ir.Model:
     for node in program.graph.nodes:
         node.meta["stack_trace"] = node.meta.get("custom", {}).get("tracegraph", "")
     with _quiet():
-        native = max(opset, _NATIVE_OPSET)
+        native = max(opset, NATIVE)
         result = torch.onnx.export(program, opset_version=native, optimize=False, verbose=False)
         assert result is not None
         model = result.model
-        if optimize:
-            onnxscript.optimizer.optimize_ir(model, should_fold=_should_fold)
-        else:
-            ir.passes.Sequential(common.InlinePass(), common.RemoveUnusedNodesPass())(model)
+        onnxscript.optimizer.optimize_ir(model, should_fold=_should_fold)
         if opset < native:
-            onnxscript.version_converter.convert_version(model, opset, fallback=True)
+            lower_opset(model, opset)
+            common.RemoveUnusedNodesPass()(model)
         # Both converters leave the model as it was when they fail.
         if model.opset_imports.get("", opset) != opset:
             raise NotImplementedError(f"it needs opset {model.opset_imports['']}")

@@ -1,0 +1,89 @@
+"""Choosing the format, and putting files in place."""
+
+import importlib.util
+import os
+
+import pytest
+import torch
+
+import jupyter_tracegraph as tg
+from jupyter_tracegraph.export import Exists, missing
+
+
+@pytest.fixture(scope="module")
+def trace():
+    return tg.trace(torch.nn.Linear(2, 2), torch.ones(2))
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("model.txt", {}, "no known format. Use one of .onnx .pt2"),
+        ("model", {}, "no known format"),
+        ("model.csv", {"format": "xls"}, "no format 'xls'"),
+        ("model.csv", {"opset": 18}, "CSV export has no option opset"),
+        ("model.onnx", {"accept": "no"}, "accept is True or False"),
+        ("nowhere/model.csv", {}, "there is no folder"),
+        ("m" * 300 + ".csv", {}, "Cannot write"),
+        ("a\0b.csv", {}, "Cannot write"),
+        (".", {"format": "csv"}, "it is a folder"),
+    ],
+)
+def test_a_mistake_is_named_and_leaves_nothing(trace, tmp_path, name, options, message):
+    with pytest.raises(tg.ExportError, match=message):
+        trace.export(tmp_path / name, **options)
+    assert not contents(tmp_path)
+
+
+def test_the_suffix_has_any_case_and_format_overrides_it(trace, tmp_path):
+    assert trace.export(tmp_path / "a.CSV").format == "csv"
+    assert tg.load(trace.export(tmp_path / "b.txt", format="json")).graph.name == "Linear"
+
+
+def test_overwrite_false_covers_the_weights_too(trace, tmp_path):
+    (tmp_path / "m.weights.pt").write_text("mine")
+    with pytest.raises(Exists) as error:
+        trace.export(tmp_path / "m.py", overwrite=False)
+    assert error.value.existing == (tmp_path / "m.weights.pt",)
+    assert contents(tmp_path) == {"m.weights.pt": b"mine"}
+
+
+@pytest.mark.parametrize("failing_step", range(4))
+def test_an_interrupt_between_renames_puts_the_old_files_back(
+    trace, tmp_path, monkeypatch, failing_step
+):
+    for name in ("m.py", "m.weights.pt"):
+        (tmp_path / name).write_text(f"old {name}")
+    before, steps, replace = contents(tmp_path), iter(range(100)), os.replace
+
+    def interrupted(source, destination):
+        if str(source).startswith(str(tmp_path)) and next(steps) == failing_step:
+            raise KeyboardInterrupt
+        replace(source, destination)
+
+    monkeypatch.setattr(os, "replace", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        trace.export(tmp_path / "m.py")
+    assert contents(tmp_path) == before
+
+
+def test_replacing_keeps_a_link_and_the_mode(trace, tmp_path):
+    real, link = tmp_path / "real.csv", tmp_path / "link.csv"
+    real.write_text("old")
+    real.chmod(0o640)
+    link.symlink_to(real)
+    trace.export(link)
+    assert link.is_symlink() and real.read_text().startswith("id,kind")
+    assert real.stat().st_mode & 0o777 == 0o640
+
+
+def test_a_missing_extra_gives_the_command(trace, tmp_path, monkeypatch):
+    find = importlib.util.find_spec
+    monkeypatch.setattr(importlib.util, "find_spec", lambda n: n != "onnxscript" and find(n))
+    with pytest.raises(tg.ExportError, match=r'onnxscript: pip install "jupyter_tracegraph\[onnx'):
+        trace.export(tmp_path / "m.onnx")
+    assert missing("pt2") is None
