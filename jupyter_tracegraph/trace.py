@@ -1,7 +1,6 @@
 """Trace: one run of a model, or one stage of rewriting it, and all that can be done with it."""
 
 import os
-import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -13,8 +12,9 @@ from .diagnose import diagnose
 from .graph import Finding, Graph, PassError, TracegraphError
 from .graph.diff import Diff
 from .passes import Check, Pass, as_code, as_pass
+from .passes.changes import changes
 from .passes.origin import Target
-from .passes.pipeline import Pipeline, StaleWeightsWarning
+from .passes.pipeline import Pipeline, warn_stale
 from .passes.signature import parse_dynamic
 from .passes.stage import Stage
 
@@ -55,17 +55,7 @@ def trace(
         dynamic: Axes left free in passes and exports: "batch", or {"x": {0: "batch"}}.
         max_ops: Stop recording after this many ops.
     """
-    if not callable(model):
-        raise TypeError(
-            f"trace needs something to call, not a {type(model).__name__}. "
-            "Write trace(model, x), not trace(model(x))."
-        )
-    if not isinstance(kwargs, Mapping | None):
-        raise TypeError(
-            f"kwargs must be a dict, not a {type(kwargs).__name__}. "
-            "To pass several arguments, put them in a tuple: trace(model, (x, y))."
-        )
-    call = Call.of(model, args if isinstance(args, tuple) else (args,), dict(kwargs or {}))
+    call = Call.of(model, args, kwargs)
     switches = {"backward": backward, "values": values, "profile": profile, "fake": fake}
     given = {"device": device, "dtype": dtype, "keep_going": keep_going, "max_ops": max_ops}
     return _run(call, {**given, **switches, "dynamic": dynamic})
@@ -92,18 +82,18 @@ def _run(call: Call, given: Mapping[str, Any]) -> "Trace":
 class Displayed:
     """Shows itself as the widget, wherever a notebook displays it."""
 
-    def show(self, **options: Any) -> Any:
+    def show(self: Any, **options: Any) -> Any:
         """The widget. It takes `height`, `color_by` and `editable`."""
         from . import notebook
 
         return notebook.show(self, **options)
 
-    def _ipython_display_(self) -> None:
+    def _ipython_display_(self: Any) -> None:
         from . import notebook
 
         notebook.display(self)
 
-    def _repr_mimebundle_(self, **options: Any) -> Any:
+    def _repr_mimebundle_(self: Any, **options: Any) -> Any:
         from . import notebook
 
         return notebook.mimebundle(self)
@@ -195,14 +185,14 @@ class Trace(Displayed):
             "Trace one call instead: %tracegraph model(x)."
         )
 
-    def retrace(self, **changes: Any) -> "Trace":
+    def retrace(self, **options: Any) -> "Trace":
         """Run the same call again with other options, and apply the same passes to that."""
         if self._pipeline is None:
             raise TracegraphError(self.why_not_retraceable)
         known = [*vars(Options()), "dynamic"]
-        if unknown := [name for name in changes if name not in known]:
+        if unknown := [name for name in options if name not in known]:
             raise TypeError(f"trace has no option {unknown[0]!r}. It has {', '.join(known)}.")
-        given = {**self.options, **changes}
+        given = {**self.options, **options}
         given = {k: v for k, v in given.items() if v is not None and v is not False}
         again = _run(self._pipeline.call, given)
         return again.apply(*self.passes) if self._stage else again
@@ -218,7 +208,12 @@ class Trace(Displayed):
             return self.why_not_retraceable
         if self._pipeline.options.backward:
             return "A backward graph is for looking at. Trace again without backward=True."
-        if (failure := self.graph.failure) is None:
+        if any("collective" in node.facts for node in self.graph.nodes):
+            return (
+                "This model talks to other ranks, which would wait for ever if the check ran it "
+                "again here. Trace the model before it is distributed."
+            )
+        if (failure := self.graph.failure) is None or self._stage:
             return None
         cause = next((f" at {f.source}" for f in self.findings[:1] if f.source), "")
         repairable = any(finding.repairable for finding in self.findings)
@@ -297,7 +292,7 @@ class Trace(Displayed):
     def changes(self, since: "Trace | None" = None) -> Diff:
         """What differs from the stage before, or from another stage of the same trace."""
         before = since or self.previous or self
-        return Stage.difference(before._stage or before.graph, self._stage or self.graph)
+        return changes(before._stage or before.graph, self._stage or self.graph)
 
     def target(self, node: int | None = None, *, group: int | None = None) -> Target:
         """What an edit's `at` takes to name a node or a module call of this graph."""
@@ -392,10 +387,8 @@ class Trace(Displayed):
             if old.baseline is not stage.baseline:
                 later._show(stage.then(old.step) if old.step else stage)
             stage = later._built()
-        warnings.warn(
+        warn_stale(
             f"The weights of {self.graph.name} have changed, so its stages were rebuilt and "
-            "checked from the current ones.",
-            StaleWeightsWarning,
-            stacklevel=3,
+            "checked from the current ones."
         )
         return True

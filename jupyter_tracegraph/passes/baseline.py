@@ -20,6 +20,7 @@ from ..capture.what_if import what_if_weights
 from ..graph import Node
 from .inputs import resized, variations
 from .origin import Value
+from .scales import output_scales
 from .signature import Axes, Signature, filled, hollow, plain_values
 from .tape import Tape, record_tape, results_of
 from .weights import same_tensor
@@ -77,7 +78,7 @@ class Original:
 
     @contextlib.contextmanager
     def weights(self) -> Iterator[None]:
-        """The weights as the trace saw them. They stay the same objects until the outermost exit."""
+        """The weights as the trace saw them. They are the same objects until the last exit."""
         if self._cast or self.options.dtype is None:
             yield
             return
@@ -90,7 +91,7 @@ class Original:
 
     @contextlib.contextmanager
     def untouched(self, *, guard: bool) -> Iterator[None]:
-        """Nothing that runs in here changes the model, not even the lists and dicts that it keeps."""
+        """Nothing that runs in here changes the model, not even its lists and dicts."""
         modules = [module for root in self.roots.values() for module in root.modules()]
         held = [
             item
@@ -132,7 +133,7 @@ class Original:
             with repairing() if self.options.keep_going else contextlib.nullcontext(), _eagerly():
                 output = call.model(*args, **kwargs)
             before: dict[Any, torch.Tensor] = {**buffers, **dict(enumerate(inputs))}
-            written = {
+            written: dict[Any, torch.Tensor] = {
                 key: tensor.detach().clone()
                 for key, tensor in [*self._state(), *enumerate(given)]
                 if key in before and not same_tensor(tensor, before[key])
@@ -157,13 +158,17 @@ class Original:
         return {value: found[value] for value in values if value in found}
 
     def _state(self) -> list[tuple[str, torch.Tensor]]:
-        found = []
+        """The tensors that a run may leave changed for the next one."""
+        found: list[tuple[str, torch.Tensor]] = []
         for name, root in self.roots.items():
-            for path, tensor in (*root.named_parameters(name), *root.named_buffers(name)):
-                path = path.replace("_orig_mod.", "")
-                if path in self.written_parameters or not isinstance(tensor, nn.Parameter):
-                    found.append((path, tensor))
-        return found
+            found += [
+                (p, t) for p, t in root.named_parameters(name) if p in self.written_parameters
+            ]
+            found += root.named_buffers(name)
+            for path, module in root.named_modules(prefix=name):
+                plain = [(k, t) for k, t in vars(module).items() if isinstance(t, torch.Tensor)]
+                found += [(f"{path}.{key}".lstrip("."), tensor) for key, tensor in plain]
+        return [(path.replace("_orig_mod.", ""), tensor) for path, tensor in found]
 
 
 class Baseline:
@@ -175,6 +180,7 @@ class Baseline:
         original.written_parameters = {nodes[ref.node].name for n in nodes for ref in n.writes}
         self.example = original.run("the example", [tensor for _, tensor in call.inputs()])
         self.signature = Signature.of(call.model, call.args, call.kwargs, self.example.result)
+        self.scales: Mapping[Any, float] = output_scales(tape, self.example.inputs)
         fresh = None
         with contextlib.suppress(Exception):
             fresh = self._varied("a fresh input", self.example.inputs, seed=1, or_same=False)

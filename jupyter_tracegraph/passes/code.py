@@ -89,7 +89,9 @@ def wrap(function: Callable[..., Any]) -> Pass:
 
 def as_code(passes: Iterable[Pass], start: str = "t") -> str:
     """A cell that applies `passes` to the trace `start`, and leaves the result in `u`."""
-    blocks, waiting, subject = [], [], start
+    blocks: list[str] = []
+    waiting: list[str] = []
+    subject = start
 
     def flush() -> None:
         nonlocal subject

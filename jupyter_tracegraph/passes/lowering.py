@@ -163,7 +163,7 @@ def _with_other_sizes(
             samples.append(sample)
             continue
         node = found.node and first_difference(gm, baseline, sample, found.node, tolerance)
-        source = (cause := origin(node) if node else None) and cause.source
+        source = cause.source if node and (cause := origin(node)) else None
         for label in [label for label in sizes if sizes[label] != example[label]]:
             size, why = sympy.Symbol(label), f"at {sample.name}, {found.problem}"
             if sizes[label] == 1:
@@ -171,7 +171,7 @@ def _with_other_sizes(
             else:
                 message = free_axes.pinned(label, example[label], source, why).message
                 condition = sympy.Eq(size, example[label])
-            limits.append(Limit("pinned", message, source or None, condition=condition))
+            limits.append(Limit("pinned", message, source, condition=condition))
     gm.meta["limits"] = (*gm.meta["limits"], *limits)
     return Stage.build(gm, baseline, axes, [*baseline.same_size, *samples])
 

@@ -1,7 +1,7 @@
 """Where each fx node came from in the eager run, and how an edit names the nodes it is for."""
 
 import difflib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Literal, NamedTuple
@@ -80,7 +80,7 @@ def own_addresses(gm: fx.GraphModule) -> dict[fx.Node, Address]:
     return addresses
 
 
-def select(gm: fx.GraphModule, at: Target | Sequence[Target] | None) -> list[fx.Node]:
+def select(gm: fx.GraphModule, at: Target | list[Target] | None) -> list[fx.Node]:
     """The ops that `at` names, in order: all of them for None. Naming nothing is an error."""
     ops = [node for node in gm.graph.nodes if node.op.startswith("call_")]
     if at is None:

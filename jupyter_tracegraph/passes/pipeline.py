@@ -1,11 +1,12 @@
 """What all the stages of one trace share: the lowered graph, kept up to date with the weights."""
 
+import sys
 import warnings
 from typing import Any
 
 import torch
 
-from ..capture import Call, Options, Recording, trees
+from ..capture import Call, Options, Recording, frames, trees
 from ..graph import Graph, PassError
 from ..graph.align import spelled
 from .baseline import Baseline, Original
@@ -20,6 +21,14 @@ from .weights import fingerprint, named_tensors
 
 class StaleWeightsWarning(UserWarning):
     """The model's weights changed after it was traced, and the current ones are now used."""
+
+
+def warn_stale(message: str) -> None:
+    """Warn at the line of the user's code, however deep in the package this is."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back is not None and not frames.is_users(frame.f_code.co_filename):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, StaleWeightsWarning, stacklevel=level)
 
 
 class Pipeline:
@@ -48,14 +57,12 @@ class Pipeline:
                 self._require_same_graph(tape.graph)
                 if old is None or state != self._state:
                     generation = old.baseline.generation + 1 if old else 0
-                    self._lowered = lower(Baseline(original, tape, generation), self._axes)
+                    self._lowered = lower(_baseline(original, tape, generation), self._axes)
         self._state, self._glimpse = state, glimpse
         if old is None and self._has_moved(tape):
-            warnings.warn(
+            warn_stale(
                 f"{tape.graph.name} no longer gives the traced output, so its weights have "
-                "changed. Passes and exports use the current ones.",
-                StaleWeightsWarning,
-                stacklevel=4,
+                "changed. Passes and exports use the current ones."
             )
         assert self._lowered is not None
         return self._lowered
@@ -95,6 +102,16 @@ class Pipeline:
                 f"The graph of {now.name} has changed since it was traced: where it ran {old}, it "
                 f"now runs {new}. {again}"
             )
+
+
+def _baseline(original: Original, tape: Tape, generation: int) -> Baseline:
+    try:
+        return Baseline(original, tape, generation)
+    except Exception as error:
+        raise PassError(
+            f"Passes need to run {tape.graph.name} as it is, and that fails at "
+            f"{frames.raised_at(error)} ({type(error).__name__}: {error})."
+        ) from error
 
 
 def _outline(graph: Graph, *, modules_only: bool) -> list[str]:

@@ -84,7 +84,7 @@ def functional_program(
     for region in list(program.graph_module.modules())[1:]:
         if isinstance(region, fx.GraphModule) and _is_autocast_region(program.graph_module, region):
             # Run node by node, so that the ops inside keep their stamps when they are inlined.
-            region.forward = functools.partial(_interpret, region)  # type: ignore[method-assign]
+            region.forward = functools.partial(_interpret, region)
     return program.run_decompositions({})
 
 
@@ -110,7 +110,7 @@ def flat_graph(
     input_names: Sequence[str],
     count: int,
 ) -> fx.GraphModule:
-    """The program with its weights as attributes, its writes last, and its first `count` results."""
+    """The program with weights as attributes, writes last, and its first `count` results."""
     gm, graph = fx.GraphModule(nn.Module(), fx.Graph(), "Stage"), fx.Graph()
     specs = {spec.arg.name: spec for spec in program.graph_signature.input_specs}
     stored = {**program.state_dict, **program.constants}
@@ -121,7 +121,7 @@ def flat_graph(
 
     def fetch(old: fx.Node) -> fx.Node:
         if old not in made:
-            made[old] = weights.node(stored[specs[old.name].target], old)  # type: ignore[index]
+            made[old] = weights.node(stored[specs[old.name].target], old)
         return made[old]
 
     for old in program.graph.nodes:
@@ -149,7 +149,10 @@ def flat_graph(
         if spec.kind.name == "USER_OUTPUT":
             results.append(fetch(old))
         else:
-            target, source = fetch(by_target[spec.target]), fetch(old)  # type: ignore[index]
+            target, source = fetch(by_target[spec.target]), fetch(old)
+            if spec.kind.name == "PARAMETER_MUTATION":
+                target = graph.call_function(aten.detach.default, (target,))
+                target.meta["val"] = source.meta["val"]
             write = graph.call_function(aten.copy_.default, (target, source))
             write.meta = {**source.meta, "val": target.meta["val"]}
     graph.output(tuple(results[:count]))
@@ -205,7 +208,7 @@ def _identifier(name: str) -> str:
 
 
 def _meta(old: fx.Node, origins: Sequence[Origin]) -> dict[str, Any]:
-    meta = {key: old.meta[key] for key in ("val", "stack_trace") if key in old.meta}
+    meta: dict[str, Any] = {key: old.meta[key] for key in ("val", "stack_trace") if key in old.meta}
     custom: Mapping[str, Any] = old.meta.get("custom") or {}
     if STAMP in custom:
         meta["origin"] = origins[custom[STAMP]]

@@ -61,10 +61,13 @@ def record_graph(gm: fx.GraphModule, baseline: Baseline) -> Recorded:
             latest[id(tensor)] = Ref(node.id, index), sketch(tensor)
 
     def visit(node: fx.Node, result: Any) -> None:
-        if node.op.startswith("call_") and isinstance(result, torch.Tensor):
-            if id(result) in latest:
-                refs[node], values = latest[id(result)]
-                sketches.update({} if values is None else {node: values})
+        if (
+            node.op.startswith("call_")
+            and isinstance(result, torch.Tensor)
+            and id(result) in latest
+        ):
+            refs[node], values = latest[id(result)]
+            sketches.update({} if values is None else {node: values})
 
     inputs = as_taken(gm, baseline.example.inputs)
     execution = Execution(gm, Home.of(gm, inputs), visit)
@@ -87,7 +90,7 @@ def distance(got: torch.Tensor | None, wanted: torch.Tensor | None) -> float | N
 
 
 def mark_values(gm: fx.GraphModule, recorded: Recorded, baseline: Baseline) -> None:
-    """Find, among the nodes that each eager op has become, the one that holds each of its results."""
+    """Among the nodes that an eager op has become, find the one that holds each result."""
     eager = baseline.tape.graph
     parts: dict[Any, list[fx.Node]] = {}
     for node in recorded.refs:

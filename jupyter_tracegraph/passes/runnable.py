@@ -84,15 +84,15 @@ class Interface(NamedTuple):
     form: Form
     output_names: tuple[str, ...]
     # How many of the outputs are the model's own.
-    count: int
+    own: int
 
     def result(self, tensors: Sequence[Any]) -> Any:
         if self.form == "dict":
             return dict(zip(self.output_names, tensors, strict=True))
         if self.form == "tuple":
             return tensors[0] if len(tensors) == 1 else tuple(tensors)
-        original = filled(self.signature.result, tensors[: self.count])
-        return (original, *tensors[self.count :]) if len(tensors) > self.count else original
+        original = filled(self.signature.result, tensors[: self.own])
+        return (original, *tensors[self.own :]) if len(tensors) > self.own else original
 
     def accept(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         """The tensors as the graph takes them. Sizes that it was not made for are refused."""
@@ -139,6 +139,10 @@ class Runnable(nn.Module):
             # A folded result is stored in the module, and the caller may write to what it gets.
             stored = [memory_of(tensor) for tensor in gm.buffers()]
             held = set(map(id, stored))
+            # The model updated its buffers with gradients off, and the graph has no such regions.
+            for tensor in gm.buffers():
+                if tensor.grad_fn is not None:
+                    tensor.detach_()
             results = [
                 r.clone() if isinstance(r, nn.Parameter) or id(memory_of(r)) in held else r
                 for r in results

@@ -1,6 +1,7 @@
 """Running one pass on a copy of a graph, and making sense of whatever it leaves."""
 
 import contextlib
+import difflib
 import inspect
 from collections.abc import Sequence
 from typing import Any
@@ -107,10 +108,14 @@ def _inherit_origins(gm: fx.GraphModule, before: fx.GraphModule) -> None:
     ops = [node for node in gm.graph.nodes if node.op.startswith("call_")]
     ancestors = {gm.graph.output_node(): before.graph.output_node()}
     for node in ops:
-        tagged = old.get((node.meta.get("custom") or {}).get("tracegraph", ""))
-        namesake = old.get(node.name) if origin(node) is None else None
-        if tagged or (namesake and op_name(namesake) == op_name(node)):
-            ancestors[node] = tagged or namesake  # type: ignore[assignment]
+        if tagged := old.get((node.meta.get("custom") or {}).get("tracegraph", "")):
+            ancestors[node] = tagged
+    if not any(node in ancestors or origin(node) for node in ops):
+        # The graph was built anew, and only the order of its ops is left to go by.
+        earlier = [node for node in before.graph.nodes if node.op.startswith("call_")]
+        now, then = (list(map(op_name, nodes)) for nodes in (ops, earlier))
+        for i, j, count in difflib.SequenceMatcher(None, now, then, False).get_matching_blocks():
+            ancestors.update(zip(ops[i : i + count], earlier[j : j + count], strict=True))
     heirs = {ancestor: node for node, ancestor in ancestors.items()}
 
     for node in reversed(ops):

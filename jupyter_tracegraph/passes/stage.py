@@ -10,7 +10,6 @@ import torch
 from torch import fx
 
 from ..graph import Address, Finding, Graph
-from ..graph.diff import Diff, diff
 from . import program, shapes
 from .baseline import Baseline, Sample
 from .check import COARSE, Check, Limit, tolerance_for
@@ -91,6 +90,7 @@ class Stage:
         parts = (tuple(samples), passed, graph, recorded.owners, check, runs[0].outputs)
         return cls(baseline, gm, dynamic, *parts, step, history=history)
 
+    @torch.inference_mode(False)
     def then(self, step: Pass) -> "Stage":
         """The stage that a pass makes of this one."""
         gm = run_pass(step, self._gm, self.history)
@@ -201,7 +201,7 @@ class Stage:
         return found.address if whole or not op_name(node) else own_addresses(self._gm)[node]
 
     def findings(self, diagnosed: Sequence[Finding]) -> list[Finding]:
-        """A failed check and the limits, with those findings that a lowered graph can be trusted for."""
+        """Errors, a failed check and the limits. The other rules are about the code as written."""
         found = [f for f in diagnosed if f.severity == "error"]
         if not self.check.ok:
             node = self.check.node
@@ -209,21 +209,22 @@ class Stage:
             message = f"This stage does not agree with the model: {self.check.problem}."
             found.append(Finding("check", "warning", message, None, node, node, source))
         for limit in self.limits:
-            owners = self._owners.items()
-            ids = [i for i, n in owners if (o := origin(n)) and o.address == limit.address]
+            ids = [i for i, op in enumerate(self.eager_ops) if op and op == limit.address]
             node = ids[-1] if ids else None
             message = limit.message[:1].upper() + limit.message[1:]
             found.append(Finding("limit", "info", message, None, node, node, limit.source))
         return found
 
-    @staticmethod
-    def difference(a: "Stage | Graph", b: "Stage | Graph") -> Diff:
-        """Compare two stages of one trace, either of which may be its eager graph."""
-        graphs = [side.graph if isinstance(side, Stage) else side for side in (a, b)]
-        # Stages are run without gradients, and ATen spells its arguments in its own way.
-        mixed = isinstance(a, Stage) != isinstance(b, Stage)
-        ignore = ("requires_grad", "arguments", "autocast") if mixed else ()
-        return diff(graphs[0], graphs[1], (_keys(a), _keys(b)), ignore)
+    @property
+    def eager_ops(self) -> list[Address | None]:
+        """For each node of `graph`, the eager op that it is part of."""
+        origins = {index: origin(node) for index, node in self._owners.items()}
+        return [o.address if (o := origins.get(node.id)) else None for node in self.graph.nodes]
+
+    @property
+    def weights(self) -> dict[str, torch.Tensor]:
+        """The stored tensors by their names in `graph`. Do not write to them."""
+        return {self._gm.meta["names"].get(k, k): t for k, t in named_tensors(self._gm).items()}
 
     @functools.cached_property
     def _interface(self) -> Interface:
@@ -263,12 +264,3 @@ def _same(a: fx.GraphModule, b: fx.GraphModule) -> bool:
         return False
     first, second = named_tensors(a), named_tensors(b)
     return first.keys() == second.keys() and all(same_tensor(first[k], second[k]) for k in first)
-
-
-def _keys(side: Stage | Graph) -> list[Any]:
-    if isinstance(side, Graph):
-        return [
-            a if n.kind == "op" else None for n, a in zip(side.nodes, side.addresses, strict=True)
-        ]
-    origins = {index: origin(node) for index, node in side._owners.items()}
-    return [(found := origins.get(node.id)) and found.address for node in side.graph.nodes]

@@ -1,4 +1,4 @@
-"""One eager run, kept in enough detail to lower it: its calls, its weights, and a sketch of values."""
+"""One eager run, in enough detail to lower it: its calls, its weights, and a sketch of values."""
 
 import contextlib
 import copy
@@ -102,7 +102,9 @@ class _Listener:
         for tensor, ref in zip(given, node.inputs, strict=False):
             if (known := self._find(tensor)).ref is None:
                 known.ref, self._outside[ref.node] = ref, tensor
-        slots = trees.map_operands((args, kwargs), lambda tensor: self._find(tensor).ref)
+        slots, named_slots = trees.map_operands(
+            (args, kwargs), lambda tensor: self._find(tensor).ref
+        )
         results = results_of(function, args, kwargs, result)
         escaped, replayed = None, function
         if "escape" in node.facts and given:
@@ -112,7 +114,7 @@ class _Listener:
             replayed = results[0].detach().clone().clone
         device = results[0].device.type if results and not results[0].is_meta else "cpu"
         autocast = (device, torch.is_autocast_enabled(device), torch.get_autocast_dtype(device))
-        self.steps.append(Step(node, replayed, *slots, autocast, escaped))
+        self.steps.append(Step(node, replayed, slots, named_slots, autocast, escaped))
 
         for index, tensor in enumerate(results):
             ref = Ref(node.id, index)

@@ -82,9 +82,13 @@ def faking(mode: Any) -> Iterator[None]:
 
     allowed, mode.allow_non_fake_inputs = mode.allow_non_fake_inputs, True
     try:
-        with mode, enable_python_dispatcher(), mode.shape_env.suppress_guards():
-            with mode.shape_env.ignore_fresh_unbacked_symbols():
-                yield
+        with (
+            mode,
+            enable_python_dispatcher(),
+            mode.shape_env.suppress_guards(),
+            mode.shape_env.ignore_fresh_unbacked_symbols(),
+        ):
+            yield
     finally:
         mode.allow_non_fake_inputs = allowed
 

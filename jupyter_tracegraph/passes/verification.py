@@ -17,6 +17,9 @@ from .outputs import Output, returned
 from .runnable import Home
 from .weights import named_tensors, same_tensor
 
+# The running mean of a centred signal is all rounding error, and has no scale of its own.
+_STATE_SCALE = 1e-2
+
 
 class Run(NamedTuple):
     """What a graph did with one sample."""
@@ -50,7 +53,7 @@ def run_graph(
             outputs = [r.clone() if isinstance(r, torch.Tensor) else r for r in results]
     except NodeError as error:
         return Run(error=error)
-    written: dict[str | int, torch.Tensor] = {**weights}
+    written: dict[Any, torch.Tensor] = {**weights}
     written |= {i: t for i, t in enumerate(inputs) if not same_tensor(t, before[i])}
     return Run(outputs, written)
 
@@ -66,8 +69,8 @@ def judge(
     outputs: Sequence[Output] = gm.meta["outputs"]
     if len(run.outputs) != len(outputs):
         return Verdict(math.inf, f"it returns {len(run.outputs)} tensors, not {len(outputs)}")
-    compared = [
-        (output.name, node, _gap(got, wanted, tolerance))
+    compared: list[tuple[str, Any, Gap]] = [
+        (output.name, node, _gap(got, wanted, tolerance, baseline.scales.get(output.expected, 0.0)))
         for output, node, got, wanted in zip(
             outputs, returned(gm), run.outputs, _expected(outputs, baseline, sample), strict=True
         )
@@ -127,7 +130,7 @@ def first_difference(
     return min((node for node in reached if agrees.get(node) is False), default=shows_at)
 
 
-def _gap(got: Any, wanted: torch.Tensor | None, tolerance: float) -> Gap:
+def _gap(got: Any, wanted: torch.Tensor | None, tolerance: float, scale: float = 0.0) -> Gap:
     """A gap of NaN means that there was nothing to compare, which is never agreement."""
     if not isinstance(got, torch.Tensor):
         return Gap(math.inf, f"is a {type(got).__name__}, not a tensor")
@@ -138,7 +141,7 @@ def _gap(got: Any, wanted: torch.Tensor | None, tolerance: float) -> Gap:
     values = dense(wanted)
     if values.numel() and values.is_floating_point() and values.float().isnan().all():
         return Gap(math.nan, "is all NaN in the model too, so there is nothing to compare")
-    return gap(got, wanted, tolerance)
+    return gap(got, wanted, tolerance, scale)
 
 
 def _expected(
@@ -168,7 +171,8 @@ def _writes(
         name = gm.meta["names"].get(key, key)
         if key in written or (name in sample.written and gm.meta["form"] == "original"):
             label = baseline.original.input_names[key] if isinstance(key, int) else name
-            result = _gap(written.get(key, tensor), sample.written.get(name, tensor), tolerance)
+            got, wanted = written.get(key, tensor), sample.written.get(name, tensor)
+            result = _gap(got, wanted, tolerance, _STATE_SCALE)
             if not math.isnan(result.error):
                 found.append((f"{label}, after the call,", None, result))
     return found

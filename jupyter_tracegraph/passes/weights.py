@@ -1,4 +1,4 @@
-"""The tensors of a graph: their names, sharing them between stages, and noticing when they change."""
+"""The tensors of a graph: naming them, sharing them between stages, and noticing changes."""
 
 import contextlib
 import copy
@@ -73,7 +73,7 @@ def free_name(module: nn.Module, wanted: str, spare: Callable[[str], bool] | Non
 def shared(tensor: torch.Tensor) -> torch.Tensor:
     """A stage's own handle on a weight: a parameter shares memory, and a buffer is a copy."""
     if isinstance(tensor, nn.Parameter):
-        return nn.Parameter(tensor.data, tensor.requires_grad)
+        return nn.Parameter(tensor.data, tensor.requires_grad and not tensor.is_inference())
     return tensor.detach().clone()
 
 
@@ -91,7 +91,8 @@ def fork(gm: fx.GraphModule) -> fx.GraphModule:
     result = fx.GraphModule(nn.Module(), fx.Graph(), "Stage")
     handles: dict[int, Any] = {}
     for node in overwritten(gm):
-        if node.op == "get_attr" and isinstance(item := attribute(gm, node.target), nn.Parameter):
+        item = attribute(gm, str(node.target)) if node.op == "get_attr" else None
+        if isinstance(item, nn.Parameter):
             handles[id(item)] = nn.Parameter(item.detach().clone(), item.requires_grad)
     for node in graph.nodes:
         if node.op in ("get_attr", "call_module"):

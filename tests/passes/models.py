@@ -51,7 +51,7 @@ def net(**options):
 
 
 def holding(forward, **state):
-    """A module whose forward is `forward(self, ...)`, with these parameters, buffers and children."""
+    """A module whose forward is `forward(self, ...)`, with these tensors and children."""
     module = type("Model", (nn.Module,), {"forward": forward})()
     for name, value in state.items():
         if isinstance(value, nn.Parameter | nn.Module):

@@ -62,7 +62,7 @@ def test_the_text_sees_a_namespace_and_leaves_it_alone(t):
 
 
 def test_the_code_rebuilds_the_same_stage(t):
-    (relu, *_) = t.graph.by_op["relu_"]
+    (relu, *_) = t.graph.by_op["relu"]
     u = t.apply(
         "fuse_conv_bn",
         EDITS["replace_op"].configure(new=F.silu, at=t.target(relu.id)),

@@ -23,7 +23,7 @@ def test_an_op_chosen_in_the_eager_graph_is_found_after_other_passes():
     second = node_at(t, "blocks.1.act", "relu", 1)
     u = t.apply("optimize", EDITS["replace_op"].configure(new="tanh", at=second))
     assert [op for op in ops(u) if op in ("relu", "tanh")] == ["relu"] * 3 + ["tanh"]
-    assert u.name == "replace_op(tanh, at=relu_ in blocks.1.act (call 2))"
+    assert u.name == "replace_op(tanh, at=relu in blocks.1.act (call 2))"
 
 
 def test_one_of_the_nodes_that_an_op_became_can_be_chosen():
@@ -96,8 +96,8 @@ def test_a_result_that_was_written_through_a_view_is_not_taken_for_the_op_before
         return y
 
     model = nn.Sequential(holding(inner), nn.Tanh())
-    u = tg.trace(model, torch.ones(2, 2)).apply(cut("0"))
-    assert u.output.tolist() == [[0, 0], [2, 2]]
+    with pytest.raises(tg.PassError, match="written through a view"):
+        tg.trace(model, torch.ones(2, 2)).apply(cut("0"))
 
 
 def test_only_ops_can_be_edited():

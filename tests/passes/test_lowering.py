@@ -243,6 +243,30 @@ def test_lowering_leaves_nothing_in_the_models_attributes():
     assert torch.equal(rng, torch.get_rng_state())
 
 
+def test_state_in_a_plain_attribute_is_not_frozen_silently():
+    def forward(self, x):
+        self.hidden = (self.hidden + x).tanh()
+        return self.hidden
+
+    model = holding(forward)
+    model.hidden = torch.zeros(3)
+    assert "hidden, after the call" in tg.trace(model, torch.randn(3)).check.problem
+
+
+def test_a_buffer_that_is_updated_without_gradients_gains_no_history():
+    def forward(self, x):
+        y = self.fc(x)
+        with torch.no_grad():
+            self.average.lerp_(y, 0.1)
+        return y - self.average
+
+    model = holding(forward, fc=nn.Linear(3, 3), average=torch.zeros(3))
+    module = tg.trace(model, torch.randn(3)).lower().module
+    for _ in range(2):
+        module(torch.randn(3)).sum().backward()
+    assert not module.graph_module.average.requires_grad
+
+
 def test_a_cache_that_the_first_run_fills_is_no_change_of_graph():
     def forward(self, x):
         if self.table is None:

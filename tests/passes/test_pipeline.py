@@ -90,7 +90,7 @@ def test_a_folded_plain_attribute_is_watched():
     [
         (
             lambda m: setattr(m.blocks[1], "act", nn.Tanh()),
-            "ran relu_ in blocks.1.act, it now runs tanh",
+            "ran relu in blocks.1.act, it now runs tanh",
         ),
         (lambda m: m.double(), "now fails at"),
     ],

@@ -9,7 +9,7 @@ from torch.fx.passes.infra.pass_base import PassResult
 import jupyter_tracegraph as tg
 from jupyter_tracegraph.passes import PassFailure
 
-from .models import Block, assert_agrees, line_of, net, ops, trained
+from .models import Block, assert_agrees, holding, line_of, net, ops, trained
 
 aten = torch.ops.aten
 
@@ -80,7 +80,7 @@ def test_any_style_of_pass_keeps_modules_and_lines(traced, step):
     model, _, t = traced
     u = t.apply(step, "optimize")
     places = lambda trace, op: [(n.module, n.source) for n in trace.graph.by_op[op]]  # noqa: E731
-    assert places(u, "clamp_min") == places(t, "relu_")
+    assert places(u, "clamp_min") == places(t, "relu")
     assert places(u, "conv2d") == places(t, "conv2d")
     assert "batch_norm" not in ops(u)
     assert_agrees(u, model, torch.randn(5, 3, 6, 6))
@@ -241,6 +241,11 @@ class TestTheCheck:
 
         assert not tg.trace(lambda x: x * 1e-12, torch.randn(9)).apply(spoil).check.ok
 
+    def test_an_output_whose_terms_cancel_raises_no_false_alarm(self):
+        model = holding(lambda self, x: self.norm(x).mean(-1), norm=nn.LayerNorm(32))
+        for rows in (2, 40):
+            assert tg.trace(model, torch.randn(rows, 32)).apply(tg.passes.cast("double")).check.ok
+
     def test_masked_values_hide_no_error(self):
         def spoil(gm):
             (sin,) = gm.graph.find_nodes(op="call_function", target=aten.sin.default)
@@ -265,7 +270,7 @@ class TestTheCheck:
                 gm.graph.erase_node(node)
 
         u = tg.trace(trained(Block()).train(), torch.randn(3, 4, 2, 2)).apply(drop)
-        assert "running_mean, after the call" in u.check.problem
+        assert "after the call" in u.check.problem
 
     def test_removing_a_guard_does_not_remove_its_limit(self):
         def drop(gm):

@@ -97,10 +97,11 @@ def _positions(gm: fx.GraphModule) -> set[fx.Node]:
     data: set[fx.Node] = set()
     found: set[fx.Node] = set()
     for node in gm.graph.nodes:
+        inputs = node.all_input_nodes
         floating = is_tensor(node) and value(node).is_floating_point()
-        if node.op == "placeholder" and floating or node.target in learned or not data.isdisjoint(filter(is_tensor, node.all_input_nodes)):
+        given = node.op == "placeholder" and floating
+        if given or node.target in learned or data.intersection(filter(is_tensor, inputs)):
             data.add(node)
-        elif is_tensor(node) and value(node).dtype != torch.bool:
-            if op_name(node) == "arange" or not found.isdisjoint(node.all_input_nodes):
-                found.add(node)
+        elif op_name(node) == "arange" or not found.isdisjoint(inputs):
+            found.update([node] if is_tensor(node) and value(node).dtype != torch.bool else [])
     return found

@@ -56,9 +56,8 @@ def fuse_conv_bn(gm: fx.GraphModule) -> None:
 def _fused(given: dict[str, Any], eps: float, *tensors: Any) -> tuple[torch.Tensor, torch.Tensor]:
     dtype = tensors[0].dtype
     wide = torch.promote_types(dtype, torch.float32)
-    kernel, bias, gain, shift, mean, variance = (
-        None if tensor is None else tensor.detach().to(wide) for tensor in tensors
-    )
+    widened: list[Any] = [None if t is None else t.detach().to(wide) for t in tensors]
+    kernel, bias, gain, shift, mean, variance = widened
     scale = (variance + eps).rsqrt() * (1 if gain is None else gain)
     bias = ((0 if bias is None else bias) - mean) * scale + (0 if shift is None else shift)
     spatial = [1] * (kernel.dim() - 2)

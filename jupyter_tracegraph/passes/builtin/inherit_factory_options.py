@@ -14,7 +14,7 @@ from jupyter_tracegraph.passes.editing import (
     replace,
     value,
 )
-from jupyter_tracegraph.passes.ops import CPU_ARGUMENTS, downstream
+from jupyter_tracegraph.passes.ops import CPU_ARGUMENTS
 from jupyter_tracegraph.passes.origin import origin
 
 # Factories that have a form which takes its options from a tensor, and the arguments it keeps.
@@ -95,16 +95,15 @@ def _available(
     gm: fx.GraphModule, met: fx.Node, factory: fx.Node, floating: bool
 ) -> fx.Node | None:
     """`met`, or if that is computed after the factory, an ancestor of it with the same options."""
-    later = downstream(gm, [factory])
     todo, seen = deque([met]), {met}
     while todo:
         node = todo.popleft()
-        if is_tensor(node) and value(node).device == value(met).device:
-            if (not floating or value(node).dtype == value(met).dtype) and node not in later:
-                if node.op == "get_attr" and node > factory:
-                    factory.prepend(node)
-                if node < factory:
-                    return node
+        alike = is_tensor(node) and value(node).device == value(met).device
+        if alike and (not floating or value(node).dtype == value(met).dtype):
+            if node.op == "get_attr" and node > factory:
+                factory.prepend(node)
+            if node < factory:
+                return node
         todo += [n for n in node.all_input_nodes if n not in seen]
         seen.update(node.all_input_nodes)
     return None

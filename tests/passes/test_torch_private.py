@@ -1,0 +1,79 @@
+"""Each private API of torch that passes use, doing what it is used for."""
+
+import inspect
+
+import pytest
+import torch
+from torch import nn
+
+from jupyter_tracegraph.passes import torch_private
+
+from .models import line_of
+
+aten = torch.ops.aten
+
+
+class Branch(nn.Module):
+    def forward(self, x):
+        return x + 1 if x.shape[0] < 9 else x  # here
+
+
+@pytest.fixture(scope="module")
+def fake():
+    shapes = ({0: torch.export.Dim.AUTO},)
+    program = torch.export.export(Branch(), (torch.ones(3, 2),), dynamic_shapes=shapes)
+    return program.graph.find_nodes(op="placeholder")[0].meta["val"]
+
+
+def test_overloads_and_their_schemas():
+    assert torch_private.is_overload(aten.add_.Tensor) and not torch_private.is_overload(aten.add_)
+    assert aten.add_.Scalar in torch_private.overloads(aten.add_)
+    assert [a.is_write for a in torch_private.schema(aten.mul_.Tensor).arguments] == [True, False]
+
+
+def test_storage_identity():
+    x = torch.ones(4)
+    identity = torch_private.storage_identity
+    assert identity(x) == identity(x.data[2:]) != identity(x.clone())
+
+
+def test_bytes_of():
+    x = torch.arange(4, dtype=torch.uint8)
+    assert bytes(torch_private.bytes_of(x[1:])) == b"\1\2\3"
+
+
+def test_before_writes_reports_before_the_write_unless_unobserved():
+    x, seen = torch.ones(2), []
+    with torch_private.before_writes(lambda tensor: seen.append(tensor.tolist())):
+        torch.add(x, x, out=x)
+        with torch_private.unobserved():
+            x.zero_()
+    assert seen == [[1, 1]]
+
+
+def test_size_guards_have_their_line(fake):
+    (guard,) = torch_private.size_guards(fake)
+    assert (guard.file, guard.line) == (inspect.getfile(Branch), line_of(Branch))
+    size = torch_private.expression(fake.shape[0])
+    assert guard.condition.subs({size: 8}) and not guard.condition.subs({size: 9})
+
+
+def test_faking_keeps_symbols_and_adds_no_guard(fake):
+    mode = torch_private.fake_mode_of([1, fake])
+    weight = torch_private.fake_like(mode, torch.ones(2, 5))
+    with torch_private.faking(mode):
+        result = fake @ weight
+        assert result.shape[0] > 2
+    assert torch_private.is_traced(result) and not torch_private.is_traced(torch.ones(1))
+    assert torch_private.expression(result.shape[0]) == torch_private.expression(fake.shape[0])
+    assert len(torch_private.size_guards(fake)) == 1
+
+
+def test_trace_ops_keeps_composites_and_leaves_no_write(fake):
+    def targets(function):
+        with torch_private.faking(torch_private.fake_mode_of([fake])):
+            graph = torch_private.trace_ops(function, [fake], None).graph
+        return [node.target for node in graph.nodes if node.op == "call_function"]
+
+    assert targets(lambda x: nn.functional.linear(x, x)) == [aten.linear.default]
+    assert targets(lambda x: x.sin().relu_()) == [aten.sin.default, aten.relu.default]
