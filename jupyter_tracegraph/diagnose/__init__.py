@@ -4,7 +4,7 @@ A rule is a function from a Graph to its findings. To add one, write its file an
 """
 
 import dataclasses
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 
 from ..graph import Finding, Graph
 from . import (
@@ -19,11 +19,11 @@ from . import (
     portability,
     transfers,
 )
-from .report import line_of, with_symptoms
+from .merging import merged
 
 Rule = Callable[[Graph], list[Finding]]
 
-# Of two findings with one cause, the more severe is kept, and then the one from the earlier rule.
+# Of two findings with one cause, the more severe is kept, and then that of the earlier rule.
 RULES: tuple[Rule, ...] = (
     devices.check,
     dtypes.mismatches,
@@ -57,17 +57,6 @@ def _explains_failure(graph: Graph, finding: Finding) -> bool:
     return failure is not None and is_final and failure.node in finding.symptoms
 
 
-def _one_per_cause(graph: Graph, findings: list[Finding]) -> list[Finding]:
-    kept: dict[Hashable, Finding] = {}
-    for finding in sorted(findings, key=lambda finding: _RANKS[finding.severity]):
-        key = id(finding) if finding.cause is None else line_of(graph.nodes[finding.cause])
-        if key not in kept:
-            kept[key] = finding
-        elif finding.severity == kept[key].severity:
-            kept[key] = with_symptoms(kept[key], finding.symptoms)
-    return list(kept.values())
-
-
 def diagnose(graph: Graph) -> list[Finding]:
     """The findings of a graph, most important first."""
     found = [finding for rule in RULES for finding in _run(rule, graph)]
@@ -82,7 +71,8 @@ def diagnose(graph: Graph) -> list[Finding]:
         is_final = _explains_failure(graph, finding)
         return _RANKS[finding.severity], not is_final, shows < 0 and finding.rule != "limit", shows
 
-    found = sorted(_one_per_cause(graph, found), key=importance)
+    found.sort(key=lambda finding: _RANKS[finding.severity])
+    found = sorted(merged(graph, found), key=importance)
     traceback = graph.failure and graph.failure.traceback
     return [
         dataclasses.replace(f, traceback=traceback) if _explains_failure(graph, f) else f

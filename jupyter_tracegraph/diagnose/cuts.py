@@ -37,6 +37,8 @@ def _undetached(graph: Graph, node: Node) -> Fix | None:
     if isinstance(outer, ast.Attribute) and outer.attr in ("numpy", "cpu", "item", "tolist"):
         return None
     text = site.text(given[0])
+    if isinstance(outer, ast.Assign) and site.text(outer.targets[0]) == text:
+        return Fix("Remove this line.")
     bare = isinstance(given[0], ast.Name | ast.Attribute | ast.Call | ast.Subscript)
     return site.fix(code.replace(site.tree, text if bare else f"({text})"))
 

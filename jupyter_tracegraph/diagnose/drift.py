@@ -59,7 +59,7 @@ def _explain(values: Values, chain: list[Ref], end: Node) -> Finding | None:
     ref, node = chain[index], graph.nodes[chain[index].node]
     ending = f"{sentence(at(end))} ends up {errors[0]:.0%} off."
     plain = values.plain(ref)
-    if jumps and plain and dtype is torch.float16 and values.largest(ref) < 1e-4:
+    if plain and dtype is torch.float16 and values.largest(ref) < 1e-4:
         if values[ref].zeros > plain.zeros:
             return nonfinite.underflow(values, ref, end, ending, "warning")
     message = (

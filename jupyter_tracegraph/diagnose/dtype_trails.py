@@ -1,5 +1,6 @@
 """The way that a dtype came to a tensor: where it began, and where it first spread to others."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,6 +13,8 @@ from .origin import Wanted
 
 # Their result has the dtype of their first argument, whatever the others have.
 _KEEP_FIRST = frozenset("getitem setitem gather index_select masked_fill expand_as view_as".split())
+# They give integers whatever they are given.
+_COUNTING = frozenset("one_hot bincount argsort argmax argmin nonzero bucketize".split())
 
 
 class Meeting(NamedTuple):
@@ -40,6 +43,8 @@ class Trails:
         graph = self._graph
         node, dtype = graph.nodes[ref.node], graph.tensor(ref).dtype
         same = [r for r in lineage.sources(graph, node) if graph.tensor(r).dtype == dtype]
+        if node.op in _COUNTING:
+            return []
         if ops.names_dtype(node):
             if (
                 same
@@ -84,7 +89,19 @@ class Trails:
     def has_leaked(self, ref: Ref) -> bool:
         """Whether a tensor has its dtype through a promotion that nothing asked for."""
         trail = self._trail(ref)
-        return bool(trail.meetings) and not trail.confirmed
+        return not trail.confirmed and not all(map(self._is_cast_back, trail.meetings))
+
+    def _is_cast_back(self, meeting: Meeting) -> bool:
+        """Whether an upcast is undone for the main result, so that only a state stays wide."""
+        return any(map(self._is_chosen, meeting.starts)) and meeting in self._undone
+
+    @functools.cached_property
+    def _undone(self) -> set[Meeting]:
+        graph = self._graph
+        casts = [n for n in ops.nodes_of(graph, ops.CASTS) if n.outputs and n.inputs]
+        wide = [n.inputs[0] for n in casts if n.outputs[0].dtype == self.home]
+        wide = [ref for ref in wide if graph.tensor(ref).dtype is torch.float32]
+        return {meeting for ref in wide for meeting in self._trail(ref).meetings}
 
     def meetings(self, ref: Ref, reader: Node) -> Sequence[Meeting]:
         """Where a tensor's dtype first met the model's. If nowhere before, at `reader`."""

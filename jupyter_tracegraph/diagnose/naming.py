@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from ..graph import Graph, Node, Ref, TensorInfo
+from ..graph.devices import ON_CPU
 from . import code, ops
 from .code import Fix, Site
 from .lineage import upstream
@@ -92,6 +93,9 @@ def operand(graph: Graph, node: Node, ref: Ref, site: Site) -> ast.expr | None:
         for tree in written:
             if made.source.file == site.source.file and code.end(tree) == made.source.span[2:]:
                 return tree
+    if node.op in ON_CPU and place == ON_CPU[node.op][0]:
+        if tree := code.keyword(site.tree, ON_CPU[node.op][1]):
+            return tree
     if given is not None or made.kind in ("parameter", "buffer") or place >= len(site.tree.args):
         return None
     if node.op == "embedding" and place:

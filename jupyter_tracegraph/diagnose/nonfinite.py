@@ -65,7 +65,8 @@ def _lost_to_zero(values: Values, ref: Ref) -> Ref | None:
         plain = values.plain(ref)
         if plain is not None and plain.zeros >= values[ref].zeros:
             break
-        parents = [r for r in lineage.sources(graph, node) if values[r].zeros]
+        share = values.zero_share(ref) / 2
+        parents = [r for r in lineage.sources(graph, node) if values.zero_share(r) > share]
         if constants.vanishing(node, info.dtype) is not None:
             found = ref
         elif not parents and node.inputs and ops.stem(node) not in ("sub", "relu", "add"):
@@ -82,7 +83,7 @@ def underflow(values: Values, ref: Ref, symptom: Node, ending: str, severity: Se
     if constants.vanishing(node, info.dtype) is not None:
         return constants.too_small(graph, node, symptom, ending, severity)
     smallest = torch.finfo(info.dtype).tiny * torch.finfo(info.dtype).eps
-    size = f"values as small as {number(plain.tiny)}" if plain and plain.tiny else "values"
+    size = f"values as small as {number(plain.tiny)}" if plain and plain.tiny else "small values"
     message = (
         f"{sentence(at(node))} underflows: {size} become 0, as {dtype_name(info.dtype)} has "
         f"nothing below {number(smallest)}. {ending}"
@@ -133,6 +134,8 @@ def _has_inf(node: Node) -> bool:
 def _is_overflow(values: Values, ref: Ref) -> bool:
     node, plain = values.graph.nodes[ref.node], values.plain(ref)
     if not values[ref].inf or not values.graph.tensor(ref).dtype.is_floating_point:
+        return False
+    if _has_inf(node):
         return False
     if node.kind != "op":
         return plain is not None and not plain.inf

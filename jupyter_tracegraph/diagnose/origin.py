@@ -28,6 +28,12 @@ class Wanted(NamedTuple):
     met: Sequence[Ref]
     device: torch.device | None = None
     dtype: torch.dtype | None = None
+    # The device is right here, and is asked for only so that it stays right.
+    device_is_extra: bool = False
+
+    @property
+    def about_device(self) -> bool:
+        return self.device is not None and not self.device_is_extra
 
     def fits(self, info: TensorInfo) -> bool:
         return self.device in (None, info.device) and self.dtype in (None, info.dtype)
@@ -35,7 +41,7 @@ class Wanted(NamedTuple):
     @property
     def method(self) -> str:
         """The conversion, with nothing taken from another tensor."""
-        if self.device is not None:
+        if self.about_device:
             return f'.to("{self.device}")'
         assert self.dtype is not None
         return _DTYPE_METHODS.get(self.dtype, f".to({self.dtype})")
@@ -53,25 +59,23 @@ class Origin(NamedTuple):
 def spelled(graph: Graph, node: Node, wanted: Wanted) -> dict[str, str]:
     """The wanted options as code that works at a node's line: {"device": "x.device"}."""
     found = {}
-    floating = wanted.dtype is not None and wanted.dtype.is_floating_point
+    is_floating = wanted.dtype is not None and wanted.dtype.is_floating_point
+    both = naming.model_for(graph, node, wanted.met, wanted.fits) if is_floating else None
     if wanted.device is not None:
-        name = naming.model_for(graph, node, wanted.met, wanted.fits)
-        if name is None and wanted.dtype is not None:
-            return spelled(graph, node, wanted._replace(dtype=None))
-        if name is None:
-            return {}
-        found["device"] = f"{name}.device"
-    else:
-        name = naming.model_for(graph, node, wanted.met, wanted.fits) if floating else None
-    if wanted.dtype is not None:
-        found["dtype"] = f"{name}.dtype" if name and floating else str(wanted.dtype)
+        fits = wanted._replace(dtype=None).fits
+        if name := both or naming.model_for(graph, node, wanted.met, fits):
+            found["device"] = f"{name}.device"
+    if both:
+        found["dtype"] = f"{both}.dtype"
+    elif wanted.dtype is not None and not wanted.about_device:
+        found["dtype"] = str(wanted.dtype)
     return found
 
 
 def conversion(graph: Graph, node: Node, wanted: Wanted) -> str:
     """The method call that converts a tensor at a node's line: ".to(x.dtype)"."""
     given = spelled(graph, node, wanted)
-    if not given or given.get("dtype", "").startswith("torch."):
+    if not given or ("device" not in given and given["dtype"].startswith("torch.")):
         return wanted.method
     return f".to({', '.join(given.values())})"
 
@@ -116,6 +120,8 @@ def _op(graph: Graph, ref: Ref, wanted: Wanted) -> Origin:
         else:
             reason = f"asks for {dtype}" if named else f"is given no dtype, so it makes {dtype}"
         rule = "factory"
+        if not (about_device or ops.names_device(node) or graph.options.get("simulated")):
+            wanted = wanted._replace(device=info.device, device_is_extra=True)
     elif about_device:
         reason = f"puts it on {info.device}"
     elif ops.names_dtype(node):
@@ -132,6 +138,10 @@ def _op(graph: Graph, ref: Ref, wanted: Wanted) -> Origin:
     if fix is None and spelled(graph, node, wanted):
         fix = naming.convert_result(graph, node, conversion(graph, node, wanted))
     advice = f"Give it the {_in_words(wanted)} of the tensor that it meets."
+    if site and node.op == "empty" and code.called(site.tree)[:1].isupper():
+        reason = f"the {code.called(site.tree)} at {node.source} is built during the call"
+        advice = "Build it in __init__ and assign it to an attribute, so that `.to()` reaches it."
+        return Origin(reason, Fix(advice), node.source, "unmoved-state")
     return Origin(f"{at(node)} {reason}", fix or Fix(advice), node.source, rule)
 
 

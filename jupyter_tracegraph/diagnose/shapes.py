@@ -52,11 +52,14 @@ def _wrong_input(graph: Graph, replay: Replay, inputs: list[Node]) -> Iterator[B
                 yield node, text, naming.convert_input(graph, node, change.method), node
 
 
-def _wrong_here(graph: Graph, replay: Replay, failed: Node, need: Need) -> Iterator[Blame]:
-    """Corrections of the failing line itself."""
+def _slipped_here(graph: Graph, replay: Replay, failed: Node) -> Iterator[Blame]:
     for slip in slips.slips_of(graph, failed):
         if replay.mends_here({}, slip.meant):
             yield failed, f"It {slip.effect}.", slip.fix(graph, failed), failed
+
+
+def _wrong_here(graph: Graph, replay: Replay, failed: Node, need: Need) -> Iterator[Blame]:
+    """An operand that the failing line should have rearranged."""
     rank = max((len(_shape(graph, ref)) for ref in failed.inputs), default=0)
     is_elementwise = ops.stem(failed) in ops.BROADCASTING
     odd = [ref for ref, _ in need.odd]
@@ -167,21 +170,36 @@ def _by_size(graph: Graph, failed: Node, need: Need) -> Blame:
 
 
 def _blames(graph: Graph, failed: Node, need: Need) -> Iterator[Blame]:
+    """Corrections that get past the failure, the likeliest first, and last a guess."""
     replay, odd = Replay(graph, failed, need), [ref for ref, _ in need.odd]
     near = dict.fromkeys(ref.node for ref in lineage.upstream(graph, odd, _REACH))
     behind = [graph.nodes[id] for id in sorted(near, reverse=True) if graph.nodes[id].kind == "op"]
     feeding = lineage.ancestors(graph, [ref.node for ref in odd])
     inputs = [node for node in graph.by_op.get("input", ()) if node.id in feeding]
-    # Where two of the model's tensors disagree, the line that joins them is the one to change.
-    joins = len(odd) > 1 and all(failed.source != node.source for node in inputs)
+    if _is_installed(failed) or any(_ran_unbatched(graph, node) for node in behind):
+        yield from _wrong_input(graph, replay, inputs)
     yield from _slipped(graph, replay, behind, guess=False)
+    # Where two tensors disagree, the line that joins them is the one to change.
+    joins = len(odd) > 1 and all(failed.source != node.source for node in inputs)
     if joins and (failed.op in _PRODUCTS or len({len(_shape(graph, ref)) for ref in odd}) > 1):
         yield from _slipped(graph, replay, [n for n in behind if n.op == "unsqueeze"], guess=True)
         yield from _wrong_here(graph, replay, failed, need)
-    yield from _wrong_input(graph, replay, inputs)
     yield from _slipped(graph, replay, behind, guess=True)
+    yield from _slipped_here(graph, replay, failed)
+    yield from _wrong_input(graph, replay, inputs)
     yield from _wrong_here(graph, replay, failed, need)
     yield _by_size(graph, failed, need)
+
+
+def _is_installed(node: Node) -> bool:
+    """Whether an op is in a library, whose code is less likely to be wrong than its input."""
+    return node.source is not None and "-packages" in node.source.file
+
+
+def _ran_unbatched(graph: Graph, node: Node) -> bool:
+    if node.op not in ops.CONVOLUTIONS:
+        return False
+    return len(_shape(graph, node.inputs[0])) < len(_shape(graph, node.inputs[1]))
 
 
 def _not_contiguous(graph: Graph, node: Node) -> Finding:

@@ -54,6 +54,9 @@ class Values:
     def is_bad(self, ref: Ref) -> bool:
         return bool(self[ref].nan or self[ref].inf)
 
+    def zero_share(self, ref: Ref) -> float:
+        return self[ref].zeros / max(self.graph.tensor(ref).numel, 1)
+
     def largest(self, ref: Ref) -> float:
         return max(abs(self[ref].min or 0), abs(self[ref].max or 0))
 
@@ -69,7 +72,7 @@ class Values:
             plain = self.plain(ref)
             return plain is None or plain.inf > 0 or not self[ref].posinf
         if ops.stem(node) == "log":
-            return self[node.inputs[0]].tiny == 1
+            return self[node.inputs[0]].tiny == self[node.inputs[0]].max == 1
         # The most negative number that a dtype has is a mask too, and may be pushed over the edge.
         edge = torch.finfo(dtype).max / 2 if dtype.is_floating_point else math.inf
         lowest = [*(self[r].min or 0 for r in node.inputs), *ops.numbers(node)]
