@@ -166,6 +166,8 @@ class _Pass:
 
     def _before(self, grad_fn: Any, grads: tuple[Any, ...]) -> None:
         recorder, flow = self._recorder, self._flow
+        if recorder.interrupts.waiting:
+            recorder.interrupts.deliver()
         if recorder.ops_left <= 0:
             return
         with recorder.doing(OURS), torch_private.unobserved():

@@ -17,6 +17,7 @@ from ..graph.model import NOTHING, Phase
 from . import ops, torch_private
 from .escapes import Escapes, small_value
 from .flow import Flow
+from .interrupts import Interrupts
 from .leaves import introduce
 from .machine import Machine
 from .names import Names
@@ -60,11 +61,12 @@ class Recorder(TorchFunctionMode):
         scopes: Scopes,
         machine: Machine,
         snapshot: Snapshot | None,
+        interrupts: Interrupts,
         watch: Watch | None,
     ) -> None:
         super().__init__()
         self.options, self.names, self.scopes = options, names, scopes
-        self.machine, self.watch = machine, watch
+        self.machine, self.interrupts, self.watch = machine, interrupts, watch
         # None in a cell, whose effects stay.
         self.snapshot = snapshot
         self.flow = Flow(functools.partial(introduce, self))
@@ -168,6 +170,8 @@ class Recorder(TorchFunctionMode):
         facts: dict[str, Any] | None = None,
     ) -> Any:
         """Run one torch call and add its node."""
+        if self.interrupts.waiting:
+            self.interrupts.deliver()
         previous, self.state = self.state, OURS
         try:
             written = ops.written(traits, args, kwargs)

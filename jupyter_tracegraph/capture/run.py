@@ -14,6 +14,7 @@ from . import torch_private, trees, values
 from .backward import grad_fns
 from .call import Call
 from .frames import user_source
+from .interrupts import Interrupts
 from .options import Options
 from .recorder import OURS, Watch
 from .session import Recording, Session, Subject
@@ -64,10 +65,12 @@ def _attempt(
     fake_inputs: bool = False,
 ) -> Recording:
     with contextlib.ExitStack() as stack:
+        interrupts = Interrupts()
+        stack.enter_context(interrupts.held())
         stack.enter_context(call.context())
         if options.backward:
             stack.enter_context(torch.inference_mode(False))
-        session = Session(subject, options, sys._getframe(), watch)
+        session = Session(subject, options, sys._getframe(), interrupts, watch)
         stack.callback(session.close)
         snapshot = session.snapshot
         assert snapshot is not None
@@ -161,10 +164,11 @@ def record_cell(options: Options, title: str = "cell") -> Iterator[Cell]:
         )
     block = sys._getframe(2)
     subject = Subject(title, user_source(block), is_cell=True)
-    session, cell = Session(subject, options, block.f_back or block), Cell()
+    interrupts = Interrupts()
+    session, cell = Session(subject, options, block.f_back or block, interrupts), Cell()
     del block
     try:
-        with session.recording():
+        with interrupts.held(), session.recording():
             yield cell
     except Exception as error:
         session.fail(error)

@@ -17,6 +17,7 @@ from .compilers import uncompiled
 from .dispatch import Dispatch
 from .fake import lacks_values
 from .functions import Functions
+from .interrupts import Interrupts
 from .leaves import add_leaf
 from .machine import Machine
 from .modules import Modules
@@ -57,7 +58,12 @@ class Subject:
 
 class Session:
     def __init__(
-        self, subject: Subject, options: Options, frame: FrameType, watch: Watch | None = None
+        self,
+        subject: Subject,
+        options: Options,
+        frame: FrameType,
+        interrupts: Interrupts,
+        watch: Watch | None = None,
     ) -> None:
         """`frame` is the first frame outside the run."""
         self._subject, self._options = subject, options
@@ -68,7 +74,7 @@ class Session:
         top = Scope(frame, Place(0, "", subject.owner), subject.source)
         self._scopes = Scopes(self.names, top, subject.title)
         self.recorder = recorder = Recorder(
-            options, self.names, self._scopes, self.machine, self.snapshot, watch
+            options, self.names, self._scopes, self.machine, self.snapshot, interrupts, watch
         )
         recorder.dispatch, recorder.backward = Dispatch(recorder), Backward(recorder)
         recorder.functions = Functions(recorder)
@@ -106,6 +112,7 @@ class Session:
             stack.enter_context(torch_private.pushed(recorder.dispatch))
             stack.enter_context(recorder)
             stack.enter_context(recorder.doing(MODEL))
+            stack.enter_context(recorder.interrupts.running(lambda: recorder.state is not OURS))
             yield
 
     def add_inputs(self, named: list[tuple[str, torch.Tensor]]) -> None:

@@ -2,6 +2,7 @@ import contextlib
 import copy
 import gc
 import random
+import signal
 import threading
 import weakref
 
@@ -11,6 +12,7 @@ import torch
 from torch import nn
 
 from jupyter_tracegraph.capture import Call, Options, preserved, record
+from jupyter_tracegraph.capture.state import Snapshot
 
 from .support import attempt, graph_of, module_of, ops, run
 
@@ -64,7 +66,8 @@ def state(model):
 def machinery():
     function = torch.autograd.function.BackwardCFunction
     return [
-        *(dict(vars(owner)) for owner in (nn.Module, function, torch.cuda)),
+        *(dict(vars(owner)) for owner in (nn.Module, function)),
+        (torch.cuda.synchronize, torch.cuda.amp.common.amp_definitely_not_available, torch.compile),
         len(torch.optim.Optimizer.step.__globals__["_global_optimizer_pre_hooks"]),
         torch._C._len_torch_function_stack(),
         torch._C._len_torch_dispatch_stack(),
@@ -232,3 +235,20 @@ def test_observers_that_resize_their_buffers_are_put_back():
     before = copy.deepcopy(model.state_dict())
     run(model, torch.ones(2, 4))
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("moment", ["add", "_restore_modules", "keep"])
+def test_a_real_interrupt_at_an_awkward_moment_leaves_nothing_changed(moment, monkeypatch):
+    original = getattr(Snapshot, moment)
+
+    def interrupted(*args, **kwargs):
+        signal.raise_signal(signal.SIGINT)
+        return original(*args, **kwargs)
+
+    model = Restless()
+    before, hooks, handler = state(model), machinery(), signal.getsignal(signal.SIGINT)
+    monkeypatch.setattr(Snapshot, moment, interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        attempt(model, torch.ones(4), device="cuda")
+    assert (state(model), machinery()) == (before, hooks)
+    assert signal.getsignal(signal.SIGINT) is handler
