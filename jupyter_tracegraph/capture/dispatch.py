@@ -28,8 +28,8 @@ class Dispatch(torch_private.DispatchMode):
     def __init__(self, recorder: Recorder) -> None:
         super().__init__()
         self._recorder = recorder
-        self._distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
-        self.looks_inside = self._distributed or recorder.meter is not None
+        self.distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
+        self.looks_inside = self.distributed or recorder.meter is not None
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Args = (), kwargs: Kwargs | None = None
@@ -41,7 +41,7 @@ class Dispatch(torch_private.DispatchMode):
                 return func(*args, **kwargs)
         if recorder.state is MODEL:
             return self._record(func, traits, args, kwargs, sys._getframe(1))
-        if self._distributed and any(hasattr(kind, "placements") for kind in types):
+        if self.distributed and any(hasattr(kind, "placements") for kind in types):
             return NotImplemented  # DTensor comes back with its local ops and its collectives
         with recorder.doing(OP):
             meter = recorder.meter

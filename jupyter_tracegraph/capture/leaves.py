@@ -45,6 +45,19 @@ def _add_view_of_weight(recorder: "Recorder", tensor: torch.Tensor, weight: torc
     node.outputs = (node.outputs[0]._replace(detail=describe(weight).detail),)
 
 
+def name_gathered(recorder: "Recorder", tensors: list[torch.Tensor]) -> None:
+    """FSDP builds a parameter during its first run. It is then a parameter, and no op's result."""
+    flow, place = recorder.flow, recorder.scopes.place
+    for tensor in tensors:
+        seen = flow.seen(tensor) if isinstance(tensor, nn.Parameter) else None
+        if seen is None or flow.nodes[seen.ref.node].op != "requires_grad_":
+            continue
+        if name := recorder.names.registered(tensor, place.module, place.path):
+            after: list[Ref] = []
+            made = flow.read(tensor, after)
+            add_leaf(recorder, tensor, name).after = (made, *after)
+
+
 def introduce(recorder: "Recorder", tensor: torch.Tensor) -> None:
     """Find out what a tensor is that an op has been given, and that is not yet in the graph."""
     flow, scopes, place = recorder.flow, recorder.scopes, recorder.scopes.place

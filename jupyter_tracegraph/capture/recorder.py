@@ -18,7 +18,7 @@ from . import ops, torch_private
 from .escapes import Escapes, small_value
 from .flow import Flow
 from .interrupts import Interrupts
-from .leaves import introduce
+from .leaves import introduce, name_gathered
 from .machine import Machine
 from .names import Names
 from .ops import Args, Kwargs, Traits
@@ -181,6 +181,8 @@ class Recorder(TorchFunctionMode):
             if self.functions.echoes and (echo := self.functions.echo(func, traits, args, kwargs)):
                 return echo[0]
             self.scopes.locate(frame)
+            if self.dispatch.distributed:
+                name_gathered(self, operands(args))
             inputs: list[Ref] = []
             after: list[Ref] = []
             plain = self.flow.plain

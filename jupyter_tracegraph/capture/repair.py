@@ -1,7 +1,11 @@
 """keep_going: converting the arguments that an op refuses, and running it again."""
 
+import contextlib
+import functools
 import re
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -12,6 +16,7 @@ from ..graph import dtype_name
 from ..graph.devices import ON_CPU, placed
 from . import ops
 from .ops import Args, Kwargs, Runner, Traits
+from .patches import patched
 from .trees import map_operands, operands
 
 # A conversion: for some of the operands, by id, the dtype or device to give them.
@@ -114,6 +119,36 @@ def run_repaired(
         raise
 
 
+class _Lenient(threading.local):
+    on = False
+
+
+_lenient = _Lenient()
+
+
+def _wrap_check(check: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(check)
+    def check_shape_only(rnn: nn.RNNBase, given: Any, batch_sizes: Any) -> None:
+        if _lenient.on:
+            given = SimpleNamespace(
+                dtype=rnn.all_weights[0][0].dtype, dim=given.dim, size=given.size
+            )
+        check(rnn, given, batch_sizes)
+
+    return check_shape_only
+
+
+@contextlib.contextmanager
+def checks_left_to_ops() -> Iterator[None]:
+    """A recurrent layer refuses a dtype in Python, before there is an op to repair."""
+    previous, _lenient.on = _lenient.on, True
+    try:
+        with patched(nn.RNNBase, "check_input", _wrap_check):
+            yield
+    finally:
+        _lenient.on = previous
+
+
 class _Repairing(TorchFunctionMode):
     def __torch_function__(
         self, func: Any, types: Any, args: Args = (), kwargs: Kwargs | None = None
@@ -125,6 +160,8 @@ class _Repairing(TorchFunctionMode):
         return run_repaired(ops.run_plainly, func, traits, args, kwargs, {})
 
 
-def repairing() -> TorchFunctionMode:
+@contextlib.contextmanager
+def repairing() -> Iterator[None]:
     """A context in which ops are repaired as under keep_going, with nothing recorded."""
-    return _Repairing()
+    with checks_left_to_ops(), _Repairing():
+        yield

@@ -25,6 +25,7 @@ from .names import Name, Names
 from .options import Options
 from .patches import active
 from .recorder import MODEL, OURS, Recorder, Watch, key_of
+from .repair import checks_left_to_ops
 from .roots import settle_roots
 from .scopes import Place, Scope, Scopes
 from .simulate import is_our_limit
@@ -107,6 +108,8 @@ class Session:
             active.recorder = recorder
             if self.machine.simulation:
                 stack.enter_context(self.machine.simulation.driver())
+            if self._options.keep_going:
+                stack.enter_context(checks_left_to_ops())
             stack.enter_context(recorder.modules.followed())
             stack.enter_context(recorder.functions.followed())
             stack.enter_context(torch_private.pushed(recorder.dispatch))

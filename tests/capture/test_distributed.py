@@ -49,10 +49,15 @@ def rank_main(rank, store):
 
     dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=2)
     mesh = dist.device_mesh.init_device_mesh("cpu", (2,))
+    grid = dist.device_mesh.init_device_mesh("cpu", (1, 2), mesh_dim_names=("data", "tensor"))
     sharded = mlp()
     for module in (sharded[0], sharded[2], sharded):
         fully_shard(module, mesh=mesh)
     plan = {"0": parallel.ColwiseParallel(), "2": parallel.RowwiseParallel()}
+
+    both = parallel.parallelize_module(mlp(), grid["tensor"], plan)
+    fully_shard(both, mesh=grid["data"])
+    first_run = run(both, X).graph
 
     def by_hand(x):
         total = x * 1
@@ -62,6 +67,7 @@ def rank_main(rank, store):
     manual = run(by_hand, X)
     seen = {
         "manual": [n.op for n in ancestors(manual.graph, only(manual.graph, "output"))],
+        "both": [node.name for node in first_run.by_op["parameter"]],
         "ddp": observe(nn.parallel.DistributedDataParallel(mlp())),
         "fsdp": observe(sharded),
         "tp": observe(parallel.parallelize_module(mlp(), mesh, plan)),
@@ -113,6 +119,10 @@ def test_tensor_parallel_shows_placements_and_its_reduction(seen):
     assert seen["tp"]["forward"] == ["all_reduce"]
     assert seen["tp"]["weights"]["0.weight"] == "DTensor (Shard(dim=0),)"
     assert seen["tp"]["weights"]["2.weight"] == "DTensor (Shard(dim=1),)"
+
+
+def test_weights_are_named_when_both_kinds_of_sharding_apply(seen):
+    assert seen["both"] == ["0.weight", "0.bias", "2.weight", "2.bias"]
 
 
 if __name__ == "__main__":

@@ -219,3 +219,12 @@ def test_keep_going_moves_strays_and_leaves_other_faults():
     graph = graph_of(lambda x: x + torch.ones(2), X.to("meta"), keep_going=True)
     assert only(graph, "add").facts["repair"] == (((only(graph, "ones").id, 0), "meta"),)
     assert attempt(lambda x: x @ torch.ones(3).double(), X, keep_going=True).error
+
+
+@pytest.mark.parametrize("layer", [nn.GRU, nn.LSTM])
+def test_keep_going_gets_past_a_recurrent_layers_own_check(layer):
+    rnn = layer(2, 3)
+    output = run(lambda x: rnn(x.double()), X, keep_going=True).output
+    torch.testing.assert_close(output, rnn(X))
+    with pytest.raises(ValueError, match="dtype"):
+        rnn(X.double())
