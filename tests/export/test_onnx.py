@@ -142,6 +142,27 @@ def test_batch_norm_in_training_uses_the_batch(path, options):
     torch.testing.assert_close(run_onnx(path, x)[0], model(x))
 
 
+def test_ops_that_the_converter_lacks_or_gets_wrong(path):
+    def model(x):
+        index = (x > 0).long()
+        means = [x.scatter_reduce(1, index, x * 2, "mean", include_self=i) for i in (True, False)]
+        ends = x.amax(), x.amin(keepdim=True), *x.aminmax(keepdim=True)
+        return *means, *ends, (x > 1) + (x < 0), torch.cdist(x, x[:1] + 1)
+
+    tg.trace(model, torch.randn(3, 4), dynamic="batch").export(path)
+    x = torch.randn(5, 4)
+    torch.testing.assert_close(run_onnx(path, x), list(model(x)))
+
+
+def test_attention_may_be_reshaped_in_any_layout(path):
+    def model(x, bias):
+        heads = x.unflatten(2, (2, 4)).transpose(1, 2)
+        heads = F.scaled_dot_product_attention(heads, heads, heads, bias.permute(2, 0, 1)[None])
+        return heads.transpose(1, 2).reshape(2, 3, 8)
+
+    assert tg.trace(model, (torch.randn(2, 3, 8), torch.randn(3, 3, 2))).export(path).verified
+
+
 def test_state_that_a_later_call_reads_is_refused(path):
     class Counter(nn.Module):
         def __init__(self):

@@ -1,0 +1,102 @@
+"""Ops that torch's converter lacks or gets wrong, written in terms of ones that it gets right."""
+
+import operator
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+
+from ...passes.editing import arguments, aten, expand, insert, prune, replace, value
+
+# In training mode the converter treats each of these as if in eval mode, without a word.
+_BATCH_NORMS = (
+    aten.batch_norm.default,
+    aten.native_batch_norm.default,
+    aten._native_batch_norm_legit.default,
+    aten._native_batch_norm_legit.no_stats,
+    aten._native_batch_norm_legit_functional.default,
+)
+# The converter turns these into views, and then decomposes their inputs into other memory layouts,
+# on which a view fails. A copy in between costs nothing, since ONNX has no layouts.
+_RESHAPES = (aten.reshape.default, aten.flatten.using_ints, aten.view.default)
+
+
+def rewrite(gm: fx.GraphModule) -> None:
+    for node in list(gm.graph.nodes):
+        first: Any = next(iter(node.args), None)
+        if node.target in _BATCH_NORMS and arguments(node)["training"]:
+            _spell_out_batch_norm(gm, node)
+        elif node.target in _RESHAPES and first.op == "call_function":
+            dense = {"memory_format": torch.contiguous_format}
+            node.update_arg(0, insert(gm, node, aten.clone.default, first, **dense))
+        elif node.target in _REWRITES:
+            applies, function = _REWRITES[node.target]
+            if applies({name: value(given) for name, given in arguments(node).items()}):
+                expand(gm, node, function)
+
+
+def _spell_out_batch_norm(gm: fx.GraphModule, node: fx.Node) -> None:
+    """The node stays for as long as the running statistics that it returns are used."""
+    given = arguments(node)
+    if node.target is aten.batch_norm.default:
+        results = [node]
+    else:
+        results = [u for u in node.users if u.target is operator.getitem and u.args[1] == 0]
+    for result in results:
+        args = given["input"], given["weight"], given["bias"], given["eps"]
+        normalized = insert(gm, result, _normalize, *args)
+        replace(result, normalized)
+        expand(gm, normalized, _normalize)
+    if node.target is not aten.batch_norm.default:
+        prune(gm, *node.users, node)
+
+
+def _normalize(x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float) -> Tensor:
+    axes, per_channel = [0, *range(2, x.ndim)], [-1] + [1] * (x.ndim - 2)
+    y = x.to(torch.promote_types(x.dtype, torch.float32))
+    y = y - y.mean(axes, keepdim=True)
+    y = y / ((y * y).mean(axes, keepdim=True) + eps).sqrt()
+    if weight is not None:
+        y = y * weight.reshape(per_channel)
+    if bias is not None:
+        y = y + bias.reshape(per_channel)
+    return y.to(x.dtype)
+
+
+def _over_all(*reductions: Callable[[Tensor], Tensor]) -> Callable[..., Any]:
+    def reduce(x: Tensor, dim: Any = None, keepdim: bool = False) -> Any:
+        results = [each(x).reshape([1] * x.ndim * keepdim) for each in reductions]
+        return results if len(results) > 1 else results[0]
+
+    return reduce
+
+
+def _distances(a: Tensor, b: Tensor, *_: Any) -> Tensor:
+    return (a.unsqueeze(-2) - b.unsqueeze(-3)).square().sum(-1).sqrt()
+
+
+def _scatter_mean(
+    x: Tensor, dim: int, index: Tensor, source: Tensor, _: str, include_self: bool = True
+) -> Tensor:
+    counts = torch.zeros_like(x).scatter_add(dim, index, torch.ones_like(source))
+    sums = (x if include_self else torch.zeros_like(x)).scatter_add(dim, index, source)
+    return torch.where(counts > 0, sums / (counts + int(include_self)), x)
+
+
+def _flags(given: Mapping[str, Any]) -> bool:
+    return all(getattr(given[name], "dtype", None) == torch.bool for name in ("self", "other"))
+
+
+# For each op: whether a call needs it, by its arguments, and the function to call instead.
+_REWRITES: Mapping[Any, tuple[Callable[[Mapping[str, Any]], bool], Callable[..., Any]]] = {
+    aten.amax.default: (lambda given: not given["dim"], _over_all(torch.max)),
+    aten.amin.default: (lambda given: not given["dim"], _over_all(torch.min)),
+    aten.aminmax.default: (lambda given: given["dim"] is None, _over_all(torch.min, torch.max)),
+    aten.add.Tensor: (lambda given: _flags(given) and given["alpha"] == 1, torch.logical_or),
+    aten.cdist.default: (lambda given: given["p"] == 2, _distances),
+    aten.scatter_reduce.two: (
+        lambda given: given["reduce"] == "mean" and given["self"].is_floating_point(),
+        _scatter_mean,
+    ),
+}
