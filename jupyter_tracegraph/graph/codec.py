@@ -81,17 +81,32 @@ def _converted(convert: Callable[[Any], Any], wanted: str, *kinds: type) -> Call
     return read
 
 
+def is_whole(value: Any) -> bool:
+    """JSON has one kind of number, so a tool that saves the file again may write 1 as 1.0."""
+    return type(value) is int or (type(value) is float and value.is_integer())
+
+
+def _whole(value: Any) -> int:
+    if not is_whole(value):
+        raise _unfit(value, "a whole number")
+    return int(value)
+
+
+def _shape(sizes: list[Any]) -> torch.Size:
+    return torch.Size(map(_whole, sizes))
+
+
 _list, _object = _is(list, "a list"), _is(dict, "an object")
 _DTYPES = {name: value for name, value in _ENUMS.items() if isinstance(value, torch.dtype)}
 _SCALARS: Mapping[Any, Codec] = {
-    int: Codec(int, _is(int, "a whole number")),
+    int: Codec(int, _whole),
     bool: Codec(bool, _is(bool, "true or false")),
     str: Codec(str, _is(str, "text")),
     float: Codec(
         lambda x: float(x) if math.isfinite(x) else str(float(x)),
         _converted(float, "a number", float, int, str),
     ),
-    torch.Size: Codec(lambda size: list(map(int, size)), _converted(torch.Size, "a shape", list)),
+    torch.Size: Codec(lambda size: list(map(int, size)), _converted(_shape, "a shape", list)),
     torch.device: Codec(str, _converted(torch.device, "a device that this torch knows", str)),
     torch.dtype: Codec(
         lambda dtype: str(dtype).removeprefix("torch."),
@@ -195,9 +210,9 @@ class Schema:
         return self._indices[key]
 
     def _read_source(self, index: Any) -> Source:
-        if type(index) is not int or not 0 <= index < len(self.sources):
+        if not is_whole(index) or not 0 <= index < len(self.sources):
             raise _unfit(index, 'an index into "sources"')
-        return self.sources[index]
+        return self.sources[int(index)]
 
     def _write_plain(self, value: Any) -> Any:
         """What JSON has no form for becomes an object of one key, which names its type."""

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from .codec import Malformed, Schema, at, sequence
+from .codec import Malformed, Schema, at, is_whole, sequence
 from .errors import TracegraphError
 from .finding import Finding
 from .model import Graph, Ref
@@ -90,9 +90,10 @@ def _parse(data: str | bytes, name: str) -> dict[str, Any]:
         document = json.loads(text)
     except json.JSONDecodeError as error:
         start = "".join(text.lstrip()[:100].split())
-        if not (_START.startswith(start) or (start[0] == "{" and f'"{FORMAT}"' in text)):
+        if not (_START.startswith(start) or f'"{FORMAT}"' in text):
             raise TracegraphError(foreign.replace("{}", "it is not JSON")) from None
-        if error.pos >= len(text.rstrip()) or "\n" not in text[error.pos :].rstrip():
+        closes = set(text[error.pos :]) & set("]}")
+        if not closes or error.msg.startswith("Unterminated"):
             problem = f"it is cut off at line {error.lineno}"
         else:
             problem = f"line {error.lineno}, column {error.colno} is not JSON ({error.msg})"
@@ -101,8 +102,8 @@ def _parse(data: str | bytes, name: str) -> dict[str, Any]:
         raise TracegraphError(foreign.replace("{}", "it is not JSON text")) from None
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise TracegraphError(foreign.replace("{}", f'it has no "format": "{FORMAT}"'))
-    version = document.get("version")
-    if type(version) is not int or version < 1:
+    version = document.get("version", 0)
+    if not is_whole(version) or version < 1:
         raise TracegraphError(f"{name} is a damaged trace: its version is {reprlib.repr(version)}.")
     if version > VERSION:
         raise TracegraphError(

@@ -86,6 +86,11 @@ def test_a_bom_or_crlf_makes_no_difference(encoding):
     assert fields(graph) == fields(saved.read(SAMPLE)[0])
 
 
+def test_whole_numbers_may_be_written_with_a_point():
+    graph, _ = saved.loads(json.dumps(json.loads(SAMPLE.read_text(), parse_int=float)))
+    assert repr(graph.nodes) == repr(saved.read(SAMPLE)[0].nodes)
+
+
 def test_a_loaded_trace_never_opens_the_files_that_it_names(monkeypatch):
     document = json.loads(SAMPLE.read_text())
     document["excerpts"] = None
@@ -112,12 +117,13 @@ def test_a_file_cut_anywhere_says_so():
         (b'{"cells": [], "nbformat": 4}', "not a saved trace"),
         (b"\x80\x04\x95 a pickle", "not a saved trace"),
         (b"[" * 100_000, "not a saved trace"),
+        (b'{"format": "jupyter_tracegraph", "version": 1,}', "line 1, column 4. is not JSON"),
         (b'{"format": "jupyter_tracegraph", "version": 2}', "newer.*version 2"),
         (b'{"format": "jupyter_tracegraph", "version": "1"}', "version is '1'"),
         (SAMPLE.read_bytes().replace(b'"float64"', b'"load"'), r"nodes\[1\].outputs\[0\].dtype"),
         (SAMPLE.read_bytes().replace(b'"id":2,', b'"id":7,'), r"nodes\[2\] has the id 7"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_bad_file_gets_a_clear_error(data, message, tmp_path):
     (tmp_path / "bad.json").write_bytes(data)
