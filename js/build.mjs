@@ -1,5 +1,5 @@
-// Bundles the front end into the Python package.
-import { existsSync, mkdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
+// Bundles the front end into the Python package. Arguments such as viewer.js build only those.
+import { mkdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
 import { dirname, join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { build, transform } from "esbuild";
@@ -46,10 +46,16 @@ const asText = {
   },
 };
 
+// `node build.mjs ENTRY.ts FILE` bundles one module, for a test that plays the host.
+if (process.argv[2]?.endsWith(".ts")) {
+  writeFileSync(process.argv[3], await bundle(process.argv[2], "esm"));
+  process.exit();
+}
+
 mkdirSync(out, { recursive: true });
 const wanted = process.argv.slice(2);
 for (const [entry, name, format] of BUNDLES) {
-  if (!existsSync(join(here, entry)) || (wanted.length && !wanted.includes(name))) continue;
+  if (wanted.length && !wanted.includes(name)) continue;
   const text = await bundle(entry, format);
   // A running kernel may be reading the old file.
   const draft = join(out, `${name}.${process.pid}`);

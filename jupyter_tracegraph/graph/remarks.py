@@ -140,6 +140,7 @@ def _facts(graph: Graph, node: Node) -> list[Remark]:
         found.append(Remark("note", "", f"Tied to {', '.join(facts['aliases'])}."))
     if facts.get("grad_of") is not None:
         leaf = graph.nodes[facts["grad_of"]]
-        found.append(Remark("note", "", f"The gradient of {leaf.name or leaf.op}."))
+        name = leaf.name or leaf.op
+        found.append(Remark("note", f"{name.rpartition('.')[2]}.grad", f"The gradient of {name}."))
     found += [Remark("note", *remark) for flag, remark in FLAGS.items() if facts.get(flag)]
     return found

@@ -1,20 +1,16 @@
-"""The tree of boxes that is drawn: module calls, with identical neighbours folded together."""
+"""Builds the outline: folds identical neighbours into repeats, and long runs into sections."""
 
-import heapq
 import math
-import os
-from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from itertools import pairwise
-from typing import Literal, NamedTuple
+from collections.abc import Hashable, Mapping, Sequence
+from itertools import groupby, pairwise
 
+from .boxes import WEIGHTS, Box, BoxKind, Outline, root_name
 from .finding import Finding
 from .model import NOTHING, Graph, Node
 from .remarks import remarks
 
-WEIGHTS = ("parameter", "buffer")
+__all__ = ["WEIGHTS", "Box", "Outline", "outline"]
+
 NO_DIGITS = str.maketrans("", "", "0123456789")
 # The most items in one round of a repeat, and how many lengths are tried at each item.
 LONGEST_ROUND = 64
@@ -25,134 +21,11 @@ FEWEST_FOLDED = 8
 MOST_ITEMS = 250
 SECTION_ITEMS = 60
 MOST_SECTIONS = 20
-
-BoxKind = Literal["root", "module", "backward", "optimizer", "repeat", "round", "section"]
-
-
-class Box(NamedTuple):
-    """A group of the graph, or a run of its items that is drawn as one.
-
-    A "repeat" holds identical instances. Each is a module call, or else a "round" of several items.
-    """
-
-    id: int
-    parent: int | None
-    kind: BoxKind
-    # In execution order: n >= 0 is a node, and n < 0 is the box ~n.
-    items: Sequence[int]
-
-
-@dataclass(frozen=True, eq=False)
-class Outline:
-    """The first boxes are the graph's groups, under the same ids. Weights are in no box."""
-
-    graph: Graph
-    boxes: Sequence[Box]
-    # How many nodes each box holds, at any depth.
-    sizes: Sequence[int]
-
-    def nodes(self, box: int) -> list[int]:
-        """The nodes inside. Those of a repeat's instances correspond, position by position."""
-        return list(self._walk(box))
-
-    def _walk(self, box: int) -> Iterator[int]:
-        todo = [~box]
-        while todo:
-            if (item := todo.pop()) >= 0:
-                yield item
-            else:
-                todo.extend(reversed(self.boxes[~item].items))
-
-    def label(self, box: int) -> tuple[str, str]:
-        """A box's name within its parent, and its type: ("h.0–11", "GPT2Block")."""
-        kind, items = self.boxes[box].kind, self.boxes[box].items
-        if box < len(self.graph.groups):
-            return self._group_name(box), self.graph.groups[box].type
-        if kind == "section":
-            nodes = self.nodes(box)
-            common = Counter(self.graph.nodes[node].op for node in nodes).most_common(2)
-            span = _span(self._first_module(box, 1), self._first_module(box, -1))
-            return span or f"#{nodes[0]}–{nodes[-1]}", ", ".join([*(op for op, _ in common), "…"])
-        if kind == "round":
-            words = list(dict.fromkeys(map(self._word, items)))
-            type = ", ".join(words[:3]) + (", …" if len(words) > 3 else "")
-        else:
-            type = self.label(~items[0])[1]
-        return _span(self._first_module(box, 1), self._first_module(box, -1)), type
-
-    def _group_name(self, box: int) -> str:
-        groups = self.graph.groups
-        group = groups[box]
-        if group.kind != "module":
-            return self.graph.name if group.kind == "root" else group.kind
-        above = groups[group.parent or 0].path
-        return group.path.removeprefix(f"{above}.") if above else group.path
-
-    def _first_module(self, box: int, step: int) -> str:
-        """The name of the first module in a fold, or with a step of -1 the last; "" for none."""
-        if box < len(self.graph.groups):
-            return self._group_name(box)
-        items = self.boxes[box].items
-        if self.boxes[box].kind == "repeat":
-            return self._first_module(~items[min(step, 0)], step)
-        names = (self._first_module(~item, step) for item in items[::step] if item < 0)
-        return next(filter(None, names), "")
-
-    def _word(self, item: int) -> str:
-        while ~item >= len(self.graph.groups):
-            item = self.boxes[~item].items[0]
-        if item < 0:
-            return self.graph.groups[~item].type
-        node = self.graph.nodes[item]
-        return node.name.partition(".")[0].partition("[")[0] or node.op
-
-    @cached_property
-    def keys(self) -> Sequence[str]:
-        """A name for each box that means the same box in another graph of the same model."""
-        keys = group_keys(self.graph)
-        keys += [""] * (len(self.boxes) - len(keys))
-        todo = [0]
-        while todo:
-            parent = todo.pop()
-            inner = [~item for item in self.boxes[parent].items if item < 0]
-            extra = (box for box in inner if box >= len(self.graph.groups))
-            for index, box in enumerate(extra):
-                keys[box] = f"{keys[parent]}|{index}"
-            todo += inner
-        return keys
-
-    def first_view(self, cards: int = 30) -> list[int]:
-        """The boxes to open, most telling first, so that about `cards` cards are on screen."""
-        total = self.sizes[0]
-        opened, shown = [0], len(self.boxes[0].items)
-        queue = [(-self.sizes[box], box) for box in self._inner(0)]
-        heapq.heapify(queue)
-        while queue:
-            box = heapq.heappop(queue)[1]
-            added = len(self._contents(box)) - 1
-            share = self.sizes[box] / total
-            repeats = any(self.boxes[b].kind == "repeat" for b in [box, *self._inner(box)])
-            telling = repeats or share >= 0.4 or shown < 8 or total <= cards
-            # A picture of three boxes says nothing, so the model's body opens even if it is long.
-            room = 2 * cards if share >= 0.6 else cards
-            if added == 0 or (telling and shown + added <= room):
-                opened.append(box)
-                shown += added
-                for inner in self._inner(box):
-                    heapq.heappush(queue, (-self.sizes[inner], inner))
-        return opened
-
-    def _contents(self, box: int) -> Sequence[int]:
-        """What an open box shows. For a repeat, that is the inside of one instance."""
-        items = self.boxes[box].items
-        return self.boxes[~items[0]].items if self.boxes[box].kind == "repeat" else items
-
-    def _inner(self, box: int) -> list[int]:
-        inner = (~item for item in self._contents(box) if item < 0)
-        return [b for b in inner if self.sizes[b] > 1 and not self._holds_no_op(b)]
-
-    def _holds_no_op(self, box: int) -> bool:
-        return all(self.graph.nodes[node].kind != "op" for node in self._walk(box))
+# Between large modules, a run of this many plain ops is housekeeping, such as building a mask.
+FEWEST_ASIDE = 9
+SMALLEST_CONTAINER = 60
+# This many inputs or outputs from one object share a card.
+FEWEST_BUNDLED = 4
 
 
 def outline(
@@ -160,23 +33,6 @@ def outline(
 ) -> Outline:
     """Folds neighbours with the same ops, wiring, shapes, dtypes, devices, findings and marks."""
     return _Folder(graph, _node_signatures(graph, findings, marks)).outline()
-
-
-def group_keys(graph: Graph) -> list[str]:
-    """A name for each group. js/src/data/graph.ts spells them the same way."""
-    roles: list[str] = []
-    for group in graph.groups:
-        mirrored = group.parent is not None and roles[group.parent] == "backward"
-        roles.append("backward" if mirrored else group.kind)
-    return [f"{g.path}|{g.call}|{role}" for g, role in zip(graph.groups, roles, strict=True)]
-
-
-def _span(first: str, last: str) -> str:
-    """The range from h.0 to h.11, as h.0–11."""
-    if first == last or not (first and last):
-        return first or last
-    shared = os.path.commonprefix([first, last]).rstrip("0123456789")
-    return f"{first}–{last[len(shared) :]}"
 
 
 def _node_signatures(
@@ -240,7 +96,7 @@ class _Folder:
             named = (contents[~group.id], group.path.translate(NO_DIGITS))
             self.signatures[~group.id] = ~numbers.setdefault(named, len(numbers))
             if len(items) > 1:
-                self.items[group.id] = self._sections(self._fold(items))
+                self.items[group.id] = self._sections(self._asides(self._fold(items)))
 
         parents: list[int | None] = [group.parent for group in self.graph.groups]
         parents += [None] * (len(self.items) - len(parents))
@@ -366,6 +222,34 @@ class _Folder:
                     wiring.append(index)
                     sources.append(source)
         return wiring, sources
+
+    def _asides(self, items: list[int]) -> list[int]:
+        """Puts what would crowd out the model's own structure into sections."""
+        nodes = self.graph.nodes
+        total = sum(len(self.inside[~item]) if item < 0 else 1 for item in items)
+
+        def sort(item: int) -> tuple[str, str]:
+            while item < 0 and self.kinds[~item] in ("repeat", "round"):
+                if any(self.kinds[~i] == "module" for i in self.items[~item] if i < 0):
+                    break
+                item = self.items[~item][0]
+            if item < 0:
+                return "module", ""
+            kind = nodes[item].kind
+            return (kind, root_name(nodes[item])) if kind in ("input", "output") else ("op", "")
+
+        kept = []
+        for (kind, _), found in groupby(items, sort):
+            run = list(found)
+            if kind == "op":
+                minor = total >= SMALLEST_CONTAINER and len(self._nodes(run)) <= 0.4 * total
+                aside = minor and len(run) >= FEWEST_ASIDE
+            else:
+                aside = (
+                    kind != "module" and len(run) > 1 and len(self._nodes(run)) >= FEWEST_BUNDLED
+                )
+            kept += [self._add("section", self._sections(run))] if aside else run
+        return kept
 
     def _sections(self, items: list[int]) -> list[int]:
         most, longest = MOST_ITEMS, SECTION_ITEMS

@@ -12,11 +12,12 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from . import palette
+from .boxes import Outline, group_keys
 from .finding import Finding
 from .model import SHORT_DTYPES, Graph, Node, TensorInfo, dtype_name
 from .plumbing import plumbing
 from .remarks import arguments, remarks
-from .repeats import Outline, group_keys, outline
+from .repeats import outline
 from .source import Source
 
 if TYPE_CHECKING:
@@ -60,6 +61,7 @@ def view_data(
         "failure": graph.failure and dataclasses.asdict(graph.failure),
         "nodes": nodes,
         "boxes": _boxes(tree),
+        "unused": sum(tensor.numel for tensor in graph.unused.values()),
         "firstView": tree.first_view(),
         "findings": listed,
         "changes": changes,

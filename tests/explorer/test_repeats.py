@@ -7,7 +7,7 @@ from jupyter_tracegraph.graph import Finding
 from jupyter_tracegraph.graph.repeats import MOST_ITEMS, WEIGHTS, outline
 from tests.cases import CASES
 
-from .models import find, tower
+from .models import Block, find, tower
 
 
 def folds(model, *args, **options):
@@ -119,3 +119,23 @@ def test_the_first_view_of_gpt2_shows_the_inside_of_one_block():
     tree = outline(tg.trace(model, torch.zeros(1, 4, dtype=torch.int64)).graph)
     opened = [tree.label(box) for box in tree.first_view()[1:]]
     assert opened == [("transformer", "GPT2Model"), ("h.0–11", "GPT2Block")]
+
+
+def test_housekeeping_and_a_cache_each_take_one_card():
+    def build_mask(x):
+        return (torch.arange(8).flip(0).float().exp().sqrt().floor().abs().neg() < x.sum()).float()
+
+    class Masked(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.blocks = nn.ModuleList(Block() for _ in range(12))
+
+        def forward(self, x):
+            gate = build_mask(x.detach())
+            for block in self.blocks:
+                x = block(x, gate)
+            return {"y": x, "cache": [x[:size] for size in range(4)]}
+
+    tree = outline(tg.trace(Masked(), torch.ones(3, 8)).graph)
+    names = [tree.label(~item)[0] for item in tree.boxes[0].items if item < 0]
+    assert names == ["build_mask, …", "blocks.0–11", "cache"]

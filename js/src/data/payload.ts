@@ -62,6 +62,8 @@ export interface Payload {
     nodeItems: number[];
     boxItems: number[];
   };
+  /** Elements of the parameters that no op used. */
+  unused: number;
   firstView: number[];
   findings: PlacedFinding[];
   changes: {

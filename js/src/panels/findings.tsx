@@ -5,7 +5,7 @@ import { useStore } from "../state/store";
 import { CopyButton } from "../ui/copy";
 import { plural } from "../ui/format";
 import { Icon } from "../ui/icon";
-import { Buttons, Facts, nodeName, Paged, SourceLines } from "./parts";
+import { Buttons, Facts, nodeName, Paged, Prose, SourceLines } from "./parts";
 
 export function Findings({ graph }: { graph: Graph }) {
   const { findings, failure } = graph.data;
@@ -73,7 +73,9 @@ function Entry({ graph, index }: { graph: Graph; index: number }) {
       >
         <Icon name={severity} />
         <span>
-          <span class="tg-finding-message">{message}</span>
+          <span class="tg-finding-message">
+            <Prose text={message} />
+          </span>
           <span class="tg-finding-where">
             {severity} · {finding.rule}
             {source >= 0 && !chosen && ` · ${graph.data.sources[source][2]}`}
@@ -86,7 +88,13 @@ function Entry({ graph, index }: { graph: Graph; index: number }) {
           {fix && (
             <div class="tg-fix">
               <div class="tg-heading">Fix</div>
-              {finding.fixIsCode ? <pre class="tg-code">{fix}</pre> : <p>{fix}</p>}
+              {finding.fixIsCode ? (
+                <pre class="tg-code">{fix}</pre>
+              ) : (
+                <p>
+                  <Prose text={fix} />
+                </p>
+              )}
             </div>
           )}
           {(fix || actions.length > 0) && (

@@ -42,9 +42,9 @@ export function ModuleDetails({ graph, box }: { graph: Graph; box: number }) {
   const controls = foldingItems(store, ~box);
   const repeat = tree.kind(box) === "repeat";
   const training = tree.training(box);
-  const options = Object.entries(box ? {} : data.options).map(([key, value]) =>
-    value === "True" ? key : `${key}=${value}`,
-  );
+  const options = Object.entries(box ? {} : data.options)
+    .filter(([key]) => key !== "cell")
+    .map(([key, value]) => (value === "True" ? key : `${key}=${value}`));
   const [into, out] = boundary(graph, box);
   const end = (node: number) => (
     <div key={node} class="tg-neighbour">
@@ -54,7 +54,7 @@ export function ModuleDetails({ graph, box }: { graph: Graph; box: number }) {
   );
   const part = (item: number) => {
     const own = summarize(graph, item);
-    const name = item < 0 ? tree.name(~item) || tree.type(~item) : graph.title(item);
+    const name = item < 0 ? tree.caption(~item) || tree.type(~item) : graph.title(item);
     const times = item < 0 && tree.kind(~item) === "repeat" ? ` ×${tree.items(~item).length}` : "";
     const figure = sum.time
       ? formatSeconds(own.time)
@@ -105,6 +105,10 @@ export function ModuleDetails({ graph, box }: { graph: Graph; box: number }) {
         rows={[
           ["ran", plural(sum.ops, "op")],
           ["parameters", sum.parameters > 0 && plural(sum.parameters, "value")],
+          [
+            "unused",
+            !box && data.unused > 0 && `${plural(data.unused, "more value")} in parameters`,
+          ],
           [
             "dtypes",
             sum.dtypes.map(([index]) => (

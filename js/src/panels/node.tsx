@@ -7,7 +7,7 @@ import { formatBytes, formatFlops, formatSeconds, formatValue, plural } from "..
 import { Icon } from "../ui/icon";
 import { Menu } from "../ui/menu";
 import { Stripe, Swatch } from "./legend";
-import { Facts, Jump, nodeName, Paged, Section, SourceLines } from "./parts";
+import { Facts, Jump, nodeName, Paged, Prose, Section, SourceLines } from "./parts";
 
 interface Props {
   graph: Graph;
@@ -139,7 +139,7 @@ function Notes({ graph, node }: Props) {
             class={`tg-note tg-${severity}`}
             onClick={() => chooseFinding(store, index)}
           >
-            <Icon name={severity} /> {message}
+            <Icon name={severity} /> <Prose text={message} />
           </button>
         );
       })}

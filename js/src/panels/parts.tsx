@@ -61,6 +61,18 @@ export function nodeName(graph: Graph, node: number, near = ""): string {
   return graph.name(node) ? path : path ? `${graph.op(node)} in ${path}` : graph.op(node);
 }
 
+/** A message with its `quoted` words set as code. The quotes stay in what is copied. */
+export function Prose({ text }: { text: string }) {
+  const code = (part: string) => (
+    <span class="tg-quoted">
+      <span>`</span>
+      {part}
+      <span>`</span>
+    </span>
+  );
+  return <>{text.split(/`([^`\n]+)`/).map((part, index) => (index % 2 ? code(part) : part))}</>;
+}
+
 /** A long list, a page at a time. */
 export function Paged<T>(props: { items: T[]; page: number; row: (item: T) => ComponentChildren }) {
   const [count, setCount] = useState(props.page);

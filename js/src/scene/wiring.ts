@@ -108,11 +108,13 @@ export function* pose(scene: Scene, direction: Direction, measure: Measure): Ste
   const near = (frame: Frame) => (legs.get(frame) as Leg[]).filter((leg) => !leg.link.far);
   const pinned = ({ item }: Shape) =>
     graph.kind(graph.tree.order[graph.tree.from(item)]) === "input";
-  // A fold of outputs, such as a cache, is a sideline whose wires would cross every frame.
+  // Wires to an optimizer, or to a bundle of outputs such as a cache, would cross every frame.
   for (const link of scene.links) {
     const { item, parent } = link.to;
-    const outputs = item < 0 && graph.kind(graph.tree.order[graph.tree.from(item)]) === "output";
-    link.far = outputs && graph.tree.kind(~item) === "repeat" && link.from.parent !== parent;
+    const ends = [graph.tree.from(item), graph.tree.to(item) - 1];
+    const outputs = item < 0 && ends.every((at) => graph.kind(graph.tree.order[at]) === "output");
+    const optimizer = item < 0 && graph.tree.kind(~item) === "optimizer";
+    link.far = (outputs || optimizer) && link.from.parent !== parent;
   }
   for (const frame of frames)
     yield leaveOutFar(legs.get(frame) as Leg[], frame.children.map(pinned));

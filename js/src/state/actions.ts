@@ -170,12 +170,12 @@ export function setDepth(store: Store, depth: number): void {
   const graph = current(store);
   if (!graph) return;
   store.folding = openLevels(store, graph, 0, Math.max(1, depth));
-  store.explored = true;
   rearrange(store);
 }
 
 /** After a change that moves everything: a new direction, depth or wrapping. */
 export function rearrange(store: Store): void {
+  store.explored = true;
   const selected = store.selected.peek();
   void reframe(store, overview(store, selected === null ? [] : [selected]));
 }

@@ -7,13 +7,17 @@ import { findingEnds, overview, reframe } from "./actions";
 import { restoreFolding, sameItem, saveFolding } from "./carry";
 import type { Store } from "./store";
 
+const FIRST_VIEWS = 6;
+
 export function openGraph(store: Store, graph: Graph, keepView: boolean) {
   const { options, camera } = store;
   const { tree, data } = graph;
   const before = keepView ? store.drawing.peek() : null;
   const start = store.drawing.peek() ? {} : (options.view ?? {});
 
-  const carried = before && store.explored ? saveFolding(before, store.folding) : start;
+  // Once the user has chosen something, it must not vanish into a box that the new view shuts.
+  const own = store.explored || store.selected.peek() !== null;
+  const carried = before && own ? saveFolding(before, store.folding) : start;
   let state = restoreFolding(graph, carried);
   store.explored = state !== null || options.depth !== undefined;
   if (options.depth !== undefined) state ??= openLevels(tree, folding([]), 0, options.depth).state;
@@ -35,6 +39,11 @@ export function openGraph(store: Store, graph: Graph, keepView: boolean) {
 
   store.graph = graph;
   store.folding = reveal(tree, state, sights);
+  const step = Math.ceil(data.firstView.length / FIRST_VIEWS);
+  store.firstViews = [];
+  for (let count = data.firstView.length; count > 0; count -= step) {
+    store.firstViews.push(reveal(tree, folding(data.firstView.slice(0, count)), sights));
+  }
   store.flags.value = new Map();
   chooseTab(store, graph, finding !== null || (data.failure !== null && asked === null));
 

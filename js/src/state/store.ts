@@ -9,7 +9,7 @@ import { search } from "../data/search";
 import { NodeSet } from "../data/sets";
 import type { Item } from "../data/tree";
 import { LayoutClient } from "../layout/client";
-import type { Limits } from "../layout/problem";
+import { LEGIBLE, type Limits } from "../layout/problem";
 import { type Drawing, place } from "../scene/drawing";
 import { type Folding, folding } from "../scene/folding";
 import { buildScene, type Shape } from "../scene/scene";
@@ -20,6 +20,8 @@ import { Camera } from "./camera";
 
 /** Narrower than this, the panel goes under the graph. */
 const WIDE = 900;
+/** A first view with fewer cards says too little to be worth its fitting. */
+const FEWEST_CARDS = 10;
 
 const UNWRAPPED: Limits = [Infinity, Infinity];
 
@@ -31,6 +33,8 @@ export class Store {
   folding: Folding = folding([]);
   /** False while the open boxes are still those that the kernel chose. */
   explored = false;
+  /** From the fullest to the plainest. The first that fits the widget is drawn. */
+  firstViews: Folding[] = [];
   /** How the camera was last aimed, to do again if the widget changes size before the user moves. */
   aim: ((drawing: Drawing) => void) | null = null;
 
@@ -116,27 +120,46 @@ export class Store {
     return done;
   }
 
-  private async draw(turn: number): Promise<void> {
-    const { graph } = this;
-    if (!graph) return;
+  /** Null when the result is no longer wanted. */
+  private async solve(graph: Graph, state: Folding, wanted: () => boolean) {
     const direction = this.direction.peek();
     const flow = (this.hidePlumbing.peek() ? leanFlow : wholeFlow)(graph);
-    const wanted = () => turn === this.turn;
-    const scene = await inSlices(buildScene(graph, flow, this.folding, measure), wanted);
+    const scene = await inSlices(buildScene(graph, flow, state, measure), wanted);
     const problems = scene && (await inSlices(pose(scene, direction, measure), wanted));
-    if (!problems || !wanted()) return;
+    if (!problems || !wanted()) return null;
 
     const { width, height } = this.camera.room();
     const room = direction === "TB" ? { width, height } : { width: height, height: width };
     const kept = { limits: this.wrap.peek() ? this.limits : UNWRAPPED };
     const wrap = this.wrap.peek() && this.owed.rewrap ? room : kept;
     const solved = await this.layout.solve({ problems, wrap });
+    const whole = solved?.solutions.at(-1);
+    if (!solved || !whole) return null;
+    const fits = Math.min(room.width / whole.width, room.height / whole.height) >= LEGIBLE;
+    return { ...solved, state, scene, problems, direction, fits };
+  }
+
+  private async draw(turn: number): Promise<void> {
+    const { graph } = this;
+    if (!graph) return;
+    const wanted = () => turn === this.turn;
+    const choosing = this.owed.rewrap && !this.explored && this.firstViews.length > 0;
+    const [fullest, ...plainer] = choosing ? this.firstViews : [this.folding];
+    let solved = await this.solve(graph, fullest, wanted);
+    for (const state of plainer) {
+      if (!solved || solved.fits) break;
+      const tried = await this.solve(graph, state, wanted);
+      if (!tried || tried.scene.cards.length < FEWEST_CARDS) break;
+      if (tried.fits) solved = tried;
+    }
     if (!solved) return;
+    const { scene, problems, direction } = solved;
     const placing = place(scene, problems, solved.solutions, direction, measure);
     const drawing = await inSlices(placing, wanted);
     if (!drawing || !wanted()) return;
 
     this.limits = solved.limits;
+    this.folding = solved.state;
     this.camera.bounds = drawing.bounds;
     batch(() => {
       this.drawing.value = drawing;
