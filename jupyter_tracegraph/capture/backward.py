@@ -21,6 +21,10 @@ from .scopes import Scope
 from .trees import operands
 
 
+# As `grad_tensors`: begin from the sum of the tensors, with seeds that are part of the pass.
+FROM_SUM: list[torch.Tensor] = []
+
+
 def _wrap_apply(apply: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(apply)
     def traced_apply(context: Any, *grads: Any) -> Any:
@@ -65,6 +69,11 @@ class Backward:
         self.passes.append(current)
         try:
             with current.running():
+                seeds = ops.argument((), kwargs, 0, "grad_tensors", "grad_outputs")
+                if seeds is FROM_SUM:
+                    with recorder:
+                        seeds = kwargs["grad_tensors"] = [torch.ones_like(root) for root in args[0]]
+                current.seed(seeds)
                 result = call()
                 if func is torch.autograd.grad and recorder.ops_left > 0:
                     current.collect(ops.argument(args, kwargs, 1, "inputs"), result)
@@ -126,6 +135,14 @@ class _Pass:
                         node = step.node or self._add(step, [])
                     recorder.fail(node, error, dict(node.facts))
                 raise
+
+    def seed(self, seeds: Any) -> None:
+        """A root may also lie on the way to another, and then gets both gradients."""
+        seeds = seeds if isinstance(seeds, tuple | list) else [seeds]
+        with self._recorder.doing(OURS):
+            for root, seed in zip(self._roots, seeds, strict=False):
+                refs = self._flow.read_known(operands(seed), [])
+                self._incoming.setdefault((root.grad_fn, root.output_nr), []).extend(refs)
 
     def _hook(self, grad_fn: Any, stack: contextlib.ExitStack) -> None:
         leaf, snapshot = getattr(grad_fn, "variable", None), self._recorder.snapshot

@@ -11,7 +11,7 @@ import torch
 
 from ..graph import Ref, TracegraphError
 from . import torch_private, trees, values
-from .backward import grad_fns
+from .backward import FROM_SUM, grad_fns
 from .call import Call
 from .frames import user_source
 from .interrupts import Interrupts
@@ -144,8 +144,7 @@ def _run_backward(output: Any, session: Session, first_grad_fn: int) -> None:
             return
         # A graph from before the run, behind a cached tensor, is the user's to free.
         older = any(torch_private.sequence_number(fn) < first_grad_fn for fn in grad_fns(roots))
-    recorder.phase = "backward"
-    torch.autograd.backward(roots, [torch.ones_like(root) for root in roots], retain_graph=older)
+    torch.autograd.backward(roots, FROM_SUM, retain_graph=older)
 
 
 class Cell:

@@ -117,3 +117,14 @@ def test_a_failure_in_backward_is_at_its_grad_fn():
     recording = attempt(lambda x: x.exp().add_(1), X.clone().requires_grad_(), backward=True)
     assert recording.graph.failure.node == only(recording.graph, "ExpBackward0").id
     assert torch.equal(recording.output, X.exp() + 1)
+
+
+def test_an_output_that_feeds_another_gets_both_gradients():
+    def both(x):
+        hidden = x.sin()
+        return hidden, hidden.cos()
+
+    graph = graph_of(both, X.clone().requires_grad_(), backward=True)
+    parents = [graph.nodes[parent] for parent in only(graph, "SinBackward0").parents]
+    assert [node.op for node in parents] == ["ones_like", "CosBackward0"]
+    assert graph.groups[parents[0].group].kind == "backward"
