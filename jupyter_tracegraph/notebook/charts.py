@@ -17,6 +17,7 @@ Figure = dict[str, Any]
 POINTS = 2000
 # The ops with a colour of their own in a bar.
 SERIES = 6
+PEAKS = 10
 HALF = torch.finfo(torch.float16)
 
 
@@ -46,7 +47,7 @@ def figure(graph: Graph, chart: str, theme: Theme = "light") -> Figure:
     colors = THEMES[theme]
     for axis in ("xaxis", "yaxis"):
         lines = {"gridcolor": colors["box"], "zerolinecolor": colors["border"]}
-        layout[axis] = {"automargin": True, **lines, **layout[axis]}
+        layout[axis] = {"automargin": True, "ticklabelstandoff": 4, **lines, **layout[axis]}
     return {
         "data": data,
         "layout": {
@@ -62,13 +63,27 @@ def figure(graph: Graph, chart: str, theme: Theme = "light") -> Figure:
     }
 
 
+def peaks(graph: Graph, figure: Figure) -> list[dict[str, Any]]:
+    """The nodes behind a figure's largest values, for those who do not use a pointer."""
+    points = [
+        (value, node)
+        for series in figure["data"]
+        for value, node in zip(
+            series["x" if series["type"] == "bar" else "y"], series["customdata"], strict=True
+        )
+        if node is not None
+    ]
+    ranked = dict.fromkeys(node for _, node in sorted(points, key=lambda point: -point[0]))
+    return [{"node": node, "label": _label(graph.nodes[node])} for node in list(ranked)[:PEAKS]]
+
+
 def _text(text: str) -> str:
     """Plotly reads tags, entities and TeX in its labels."""
     return html.escape(text, quote=False).replace("$", "&#36;")
 
 
 def _label(node: Node) -> str:
-    return _text(node.name or f"{node.op} in {node.module}".removesuffix(" in "))
+    return node.name or f"{node.op} in {node.module}".removesuffix(" in ")
 
 
 def _lacking(graph: Graph, option: str, what: str) -> Missing:
@@ -195,14 +210,17 @@ def _series(name: str, points: Iterable[Point], value: str, **style: Any) -> Fig
         "x": [point.node.id for point in points],
         "y": [point.y for point in points],
         "customdata": [point.node.id for point in points],
-        "hovertext": [f"{_label(point.node)} {_text(point.detail)}".strip() for point in points],
+        "hovertext": [_text(f"{_label(point.node)} {point.detail}".strip()) for point in points],
         "hovertemplate": "%{hovertext}<br>" + value + "<extra></extra>",
         **style,
     }
 
 
 def _over_the_run(**yaxis: Any) -> Figure:
-    return {"xaxis": {"title": {"text": "node, in execution order"}}, "yaxis": yaxis}
+    return {
+        "xaxis": {"title": {"text": "node, in execution order", "font": {"size": 12}}},
+        "yaxis": yaxis,
+    }
 
 
 def _memory(graph: Graph) -> tuple[list[Figure], Figure]:
@@ -220,7 +238,9 @@ def _memory(graph: Graph) -> tuple[list[Figure], Figure]:
         )
         for device in dict.fromkeys(device for _, sizes in live for device in sizes)
     ]
-    return data, _over_the_run(exponentformat="SI", ticksuffix="B", rangemode="tozero")
+    layout = _over_the_run(exponentformat="SI", ticksuffix="B", rangemode="tozero")
+    # A thin line is hard to hit, so the whole column above a node counts.
+    return data, {**layout, "hovermode": "x"}
 
 
 def _range(graph: Graph) -> tuple[list[Figure], Figure]:
@@ -260,7 +280,9 @@ def _range(graph: Graph) -> tuple[list[Figure], Figure]:
         "loses precision": HALF.tiny,
         "becomes zero": HALF.tiny * HALF.eps / 2,
     }
-    layout = _over_the_run(type="log", exponentformat="power")
+    bottom = min([*limits.values(), *(point.y for point in smallest)])
+    decades = [math.log10(bottom) - 1, math.log10(top) + 0.5]
+    layout = _over_the_run(type="log", exponentformat="power", range=decades)
     layout["shapes"] = [
         {
             "type": "line",

@@ -38,10 +38,12 @@ def script(screen: Screen, name: str) -> bytes:
 
 @handler(works=False, public=True)
 def chart(screen: Screen, name: str, theme: Theme) -> Plain:
+    graph = screen.trace.graph
     try:
-        return {"figure": charts.figure(screen.trace.graph, name, theme)}
+        figure = charts.figure(graph, name, theme)
     except charts.Missing as lack:
         return {"reason": lack.reason, "options": lack.options}
+    return {"figure": figure, "peaks": charts.peaks(graph, figure)}
 
 
 @handler(public=True)

@@ -1,6 +1,7 @@
 """%tracegraph and %%tracegraph."""
 
 import ast
+import os
 from typing import Any
 
 from IPython.core.error import UsageError
@@ -10,7 +11,6 @@ from IPython.core.magic import (
     magics_class,
     needs_local_scope,
     no_var_expand,
-    output_can_be_silenced,
 )
 from IPython.display import display
 
@@ -37,7 +37,6 @@ class TracegraphMagics(Magics):
 
     @no_var_expand
     @needs_local_scope
-    @output_can_be_silenced
     @line_cell_magic
     def tracegraph(
         self, line: str, cell: str | None = None, local_ns: dict[str, Any] | None = None
@@ -119,9 +118,11 @@ class TracegraphMagics(Magics):
             with record_cell(checked) as recorder:
                 for code in codes:
                     value = eval(code, self.shell.user_global_ns, self.shell.user_ns)
-        except Exception:
-            if recorder is not None:
-                display(Trace.from_recording(recorder.recording))
+        except Exception as error:
+            if recorder is None:
+                raise
+            display(Trace.from_recording(recorder.recording))
+            _drop_our_frames(error)
             raise
         if value is not None and not cell.rstrip().endswith(";"):
             display(value)
@@ -132,6 +133,16 @@ class TracegraphMagics(Magics):
         running = self.shell.displayhook.exec_result
         count = (running and running.execution_count) or self.shell.execution_count
         return self.shell.compile.cache(source, count, raw_code=raw)
+
+
+def _drop_our_frames(error: Exception) -> None:
+    """Leave the traceback that the cell would have given with no tracer."""
+    package, entry = os.path.dirname(os.path.dirname(__file__)) + os.sep, error.__traceback__
+    while entry and (following := entry.tb_next):
+        if following.tb_frame.f_code.co_filename.startswith(package):
+            entry.tb_next = following.tb_next
+        else:
+            entry = following
 
 
 def _checked(options: dict[str, Any]) -> Options:

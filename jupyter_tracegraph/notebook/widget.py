@@ -123,16 +123,16 @@ class Explorer(anywidget.AnyWidget):
 
     def _publish(self) -> int:
         """Send what a request has changed, as one message."""
-        drawn = (self.trace.graph, self._screen.marks)
+        graph, marks = self._drawn
         with self.hold_sync():
-            if any(new is not old for new, old in zip(drawn, self._drawn, strict=True)):
-                if drawn[0] is not self._drawn[0]:
-                    # Ids mean nothing in another graph. The page finds the node again by name.
-                    self.selection = None
-                self._graph, self._drawn = self._payload(), drawn
+            if self.trace.graph is not graph or self._screen.marks is not marks:
+                self._graph, self._drawn = self._payload(), (self.trace.graph, self._screen.marks)
                 self._screen.number += 1
             self._screen.revision += 1
             self._state = state.state(self._screen)
+            if self.trace.graph is not graph:
+                # Ids mean nothing in another graph. The page finds the node again by name.
+                self.selection = None
         return self._screen.revision
 
     def _still_bundle(self) -> dict[str, str]:

@@ -262,6 +262,14 @@ def test_a_chart_offers_to_trace_again_and_a_click_selects_the_node(lab):
     lab.until("w.node is not None and w.node.op == 'conv2d'")
     expect(bar).to_be_visible()
 
+    widget.get_by_label("Chart", exact=True).select_option("parameters")
+    expect(button(widget, "Largest")).to_be_enabled()
+    expect(widget.locator(".tg-chart")).to_contain_text("float32")
+    button(widget, "Largest").press("ArrowDown")
+    expect(widget.get_by_role("menuitem").first).to_be_focused()
+    lab.page.keyboard.press("Enter")
+    lab.until("w.node.name == '0.weight'")
+
 
 def test_selection_layouts_several_views_and_closing(lab):
     lab.run("t = tg.trace(model, x)\nw, other = t.show(height=300), t.show(height=300)")

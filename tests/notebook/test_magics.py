@@ -146,7 +146,7 @@ def test_a_cell_runs_once_and_its_effects_stay(shell):
 
 def test_a_cells_lines_are_numbered_as_in_the_editor(shell):
     count = shell.execution_count
-    t = run(shell, "%%tracegraph\n\n# {x} $x\ny = x.sin()\n%colors nocolor\nz = y.cos()")
+    t = run(shell, "%%tracegraph\n\n# {x} $x\ny = x.sin()\n%colors nocolor\ny.cos();")
     sources = {node.op: node.source for node in t.graph.nodes if node.kind == "op"}
     assert (str(sources["sin"]), str(sources["cos"])) == (f"In[{count}]:4", f"In[{count}]:6")
     assert t.graph.line(sources["sin"].file, 4) == "y = x.sin()"
@@ -158,6 +158,7 @@ def test_a_failing_cell_shows_its_graph_and_then_raises(shell, capsys):
     assert "reached" not in shell.user_ns
     printed = capsys.readouterr().out
     assert printed.index("error [") < printed.index("Traceback (most recent call last)")
+    assert "recorder.py" not in printed
 
 
 @pytest.mark.parametrize("source", ["%tracegraph stop()", "%%tracegraph\nstop()"])

@@ -187,3 +187,11 @@ def test_a_bad_request_gets_an_error_and_the_next_one_works(trace):
         with pytest.raises(Refusal):
             page.ask(ask, **parameters)
     assert page.ask("ping") == {"busy": False}
+
+
+def test_ops_that_cannot_convert_are_all_listed_with_their_nodes():
+    pytest.importorskip("onnxscript")
+    trace = tg.trace(lambda x: torch.special.bessel_j0(torch.linalg.eigvalsh(x)), torch.eye(2))
+    stopped = Page(trace.show()).ask("download", format="onnx", name="net", view={})["stopped"]
+    marked = [trace.graph.nodes[n].op for each in stopped["problems"] for n in each["nodes"]]
+    assert (marked, stopped["acceptable"]) == (["linalg_eigvalsh", "special_bessel_j0"], False)

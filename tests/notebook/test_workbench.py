@@ -262,3 +262,11 @@ def test_closing_lets_go_of_the_stages(page):
     del page.widget
     gc.collect()
     assert (stage(), widget()) == (None, None)
+
+
+def test_a_stages_chart_gets_what_it_asks_for(page):
+    page.change("add", name="fuse_conv_bn", options={})
+    for name in ("time", "range"):
+        page.change("retrace", options=page.ask("chart", name=name, theme="dark")["options"])
+        assert page.widget.trace.name == "fuse_conv_bn"
+        assert page.ask("chart", name=name, theme="dark")["peaks"]

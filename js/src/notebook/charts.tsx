@@ -1,5 +1,6 @@
 /** The Charts panel. The kernel makes the figure, and plotly.js comes from it on first use. */
 import { useEffect, useRef, useState } from "preact/hooks";
+import { Menu } from "../index";
 import type { Bench, Props } from "./bench";
 
 const CHARTS = {
@@ -15,7 +16,9 @@ interface Figure {
   data: object[];
   layout: { height?: number; legend?: object };
 }
-type Answer = { figure: Figure } | { reason: string; options?: Record<string, unknown> | null };
+type Answer =
+  | { figure: Figure; peaks: { node: number; label: string }[] }
+  | { reason: string; options?: Record<string, unknown> | null };
 
 interface Plot extends HTMLElement {
   on(event: "plotly_click", listener: (event: { points: { customdata: unknown }[] }) => void): void;
@@ -45,6 +48,7 @@ export function ChartsPanel({ bench }: Props) {
 
   const wanted =
     answer && "reason" in answer && editable && !comparison && !whyNotRetraceable && answer.options;
+  const peaks = answer && "peaks" in answer ? answer.peaks : [];
   const choose = (chart: string) => {
     bench.chart.value = chart;
   };
@@ -54,18 +58,28 @@ export function ChartsPanel({ bench }: Props) {
   };
   return (
     <div class="tg-charts">
-      <select
-        class="tg-input"
-        aria-label="Chart"
-        value={name}
-        onChange={(event) => choose(event.currentTarget.value)}
-      >
-        {Object.entries(CHARTS).map(([key, title]) => (
-          <option key={key} value={key}>
-            {title}
-          </option>
-        ))}
-      </select>
+      <div class="tg-row">
+        <select
+          class="tg-input tg-spacer"
+          aria-label="Chart"
+          value={name}
+          onChange={(event) => choose(event.currentTarget.value)}
+        >
+          {Object.entries(CHARTS).map(([key, title]) => (
+            <option key={key} value={key}>
+              {title}
+            </option>
+          ))}
+        </select>
+        <Menu
+          label="Largest"
+          disabled={!peaks.length}
+          items={peaks.map(({ node, label }) => ({
+            label,
+            run: () => bench.explorer.select(node),
+          }))}
+        />
+      </div>
       {!answer && <p class="tg-muted tg-late">Waiting for the kernel, which makes the charts.</p>}
       {answer && "figure" in answer && <Chart bench={bench} figure={answer.figure} />}
       {answer && "reason" in answer && <p class="tg-muted">{answer.reason}</p>}

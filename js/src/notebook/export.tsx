@@ -113,7 +113,8 @@ function askToReplace(bench: Bench, order: Order, existing: string[]) {
 }
 
 function explain(bench: Bench, order: Order, { heading, acceptable, problems }: Stopped) {
-  bench.explorer.flag(problems.flatMap(({ text, nodes }) => nodes.map((node) => ({ node, text }))));
+  const flags = problems.flatMap(({ text, nodes }) => nodes.map((node) => ({ node, text })));
+  if (!acceptable) bench.explorer.flag(flags);
   const reveal = (node: number) => {
     bench.dialog.value = null;
     bench.explorer.select(node);

@@ -7,7 +7,7 @@ export const EXAMPLES: Partial<Record<Field["kind"], string>> = {
   op: "gelu",
   ops: "softmax, layer_norm",
   target: "layer1.*",
-  targets: "layer1, layer2.0.conv1",
+  targets: "layer1.*, softmax",
 };
 
 function parse(kind: Field["kind"], text: string): unknown {

@@ -26,9 +26,9 @@ export function WhatIfMenu({ bench }: Props) {
       };
     });
   const items = (): MenuItem[] => [
-    { label: "It were moved to (simulated)", heading: true },
+    { label: "Moved to (simulated)", heading: true },
     ...oneOf("device", DEVICES),
-    { label: "It were cast to", heading: true, separator: true },
+    { label: "Cast to", heading: true, separator: true },
     ...oneOf("dtype", DTYPES),
     { label: "Trace with", heading: true, separator: true },
     ...SWITCHES.map(([option, label, hint]) => ({
