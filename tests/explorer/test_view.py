@@ -55,7 +55,8 @@ def test_arguments_point_at_the_inputs_that_they_were():
 
 def test_a_view_resolves_by_name_in_another_graph():
     short, long = (outline(tg.trace(*tower(layers)).graph) for layers in (2, 5))
-    names = {"open": [short.keys[box] for box in short.first_view()], "unfolded": [], "shown": {}}
+    wanted = [box.id for box in short.boxes if short.label(box.id)[0] in ("blocks.0–1", "mlp")]
+    names = {"open": [short.keys[box] for box in wanted], "unfolded": [], "shown": {}}
     names["open"].append("gone|0|module")
     opened, _, _ = resolve(long, {"names": names})
     assert {long.label(box)[0] for box in opened} == {"Tower", "blocks.0–4", "mlp"}

@@ -38,7 +38,9 @@ export function openGraph(store: Store, graph: Graph, keepView: boolean) {
   if (before && old !== null) selected ??= sameItem(before.graph, old, graph);
 
   store.graph = graph;
-  store.folding = reveal(tree, state, sights);
+  // The folds may have changed around a selection that was on screen.
+  const kept = selected !== null && old !== null && before?.shapes.has(old) ? [selected] : [];
+  store.folding = reveal(tree, state, [...sights, ...kept]);
   const step = Math.ceil(data.firstView.length / FIRST_VIEWS);
   store.firstViews = [];
   for (let count = data.firstView.length; count > 0; count -= step) {
