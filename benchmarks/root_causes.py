@@ -44,11 +44,11 @@ def span(tree: Any) -> Span:
     return tree.lineno, tree.col_offset, tree.end_lineno, tree.end_col_offset
 
 
-def drop_keyword(name: str) -> Callable[[Any, Node | None], list[Edit]]:
+def drop_keyword(*names: str, of_to: bool = False) -> Callable[[Any, Node | None], list[Edit]]:
     def edits(tree: Any, ran: Node | None) -> list[Edit]:
-        if ran and isinstance(tree, ast.Call):
+        if ran and isinstance(tree, ast.Call) and (ran.op == "to") == of_to:
             # An empty ** leaves the commas and the line numbers as they are.
-            return [(span(item), "**{}") for item in tree.keywords if item.arg == name]
+            return [(span(item), "**{}") for item in tree.keywords if item.arg in names]
         return []
 
     return edits
@@ -93,6 +93,13 @@ KINDS = {
     "`.transpose(1, -1)` added": Kind(add_method(".transpose(1, -1)", rank=3), {}),
     "`.detach()` added": Kind(add_method(".detach()"), {"backward": True}),
 }
+# With the conversion gone, the rules blame the line that made the tensor or the line where an
+# upcast meets a narrower one. Neither is the planted line, so these are also counted apart.
+CONVERSIONS = {
+    "`device=` dropped from `.to()`": Kind(drop_keyword("device", of_to=True), {"device": "cuda"}),
+    "`dtype=` dropped from `.to()`": Kind(drop_keyword("dtype", of_to=True), {"dtype": "bfloat16"}),
+}
+TOTAL, GRAND_TOTAL = "**All of the above**", "**With the dropped conversions**"
 
 
 class Fault(NamedTuple):
@@ -107,9 +114,9 @@ class Fault(NamedTuple):
 def candidates(name: str, trace: Any) -> Iterator[Fault]:
     ran: dict[str, dict[tuple[int, int], Node]] = defaultdict(dict)
     for node in trace.graph.nodes:
-        if node.kind == "op" and node.source and node.source.span:
-            if re.search(r"/(torchvision|transformers)/", node.source.file):
-                ran[node.source.file][node.source.span[2:]] = node
+        source = node.source if node.kind == "op" else None
+        if source and source.span and re.search(r"/(torchvision|transformers)/", source.file):
+            ran[source.file][source.span[2:]] = node
     classes = {group.type for group in trace.graph.groups}
     for file, nodes in ran.items():
         module = ast.parse(Path(file).read_bytes())
@@ -118,7 +125,9 @@ def candidates(name: str, trace: Any) -> Iterator[Fault]:
         for tree in ast.walk(module):
             if isinstance(tree, ast.Call | ast.Assign):
                 node = nodes.get(span(tree)[2:])
-                for kind, (edits, _) in KINDS.items() if node or tree in in_built else ():
+                for kind, (edits, _) in (
+                    (KINDS | CONVERSIONS).items() if node or tree in in_built else ()
+                ):
                     if found := edits(tree, node):
                         yield Fault(kind, name, file, range(tree.lineno, span(tree)[2] + 1), found)
 
@@ -182,7 +191,7 @@ def sample(per_kind: int, seed: int) -> dict[str, list[Fault]]:
         for fault in candidates(name, tg.trace(*MODELS[name]())):
             found[fault.kind].setdefault((fault.file, fault.edits[0]), fault)
     chooser, chosen = random.Random(seed), defaultdict(list)
-    for kind in KINDS:
+    for kind in KINDS | CONVERSIONS:
         pool = list(found[kind].values())
         for fault in chooser.sample(pool, min(per_kind, len(pool))):
             chosen[fault.model].append(fault)
@@ -194,14 +203,14 @@ def outcomes(name: str, faults: list[Fault], show_misses: bool) -> Iterator[tupl
     example, before = MODELS[name](), {}
     functions = [item for item in gc.get_objects() if type(item) is types.FunctionType]
     for fault in faults:
-        options = KINDS[fault.kind].options
+        edits, options = (KINDS | CONVERSIONS)[fault.kind]
         if str(options) not in before:
             before[str(options)] = behaviour(tg.trace(*example, **options))
         if before[str(options)][0]:
             continue  # the model fails under these options as it is
         with planted(fault, functions) as file:
             try:
-                built = MODELS[name]() if KINDS[fault.kind].edits is unregister else example
+                built = MODELS[name]() if edits is unregister else example
             except (AttributeError, TypeError, KeyError):
                 continue  # the edit leaves no model to trace
             trace = tg.trace(*built, **options)
@@ -232,11 +241,12 @@ def main() -> None:
     counts: Counter[tuple[str, str]] = Counter()
     for name, faults in sample(given.per_kind, given.seed).items():
         for kind, column in outcomes(name, faults, given.misses):
-            counts.update([(kind, column), ("**All**", column)])
+            rows = (kind, GRAND_TOTAL, TOTAL) if kind in KINDS else (kind, GRAND_TOTAL)
+            counts.update((row, column) for row in rows)
 
     print("| Fault | Planted | Broke the model | First finding names the line | Traceback does |")
     print("|---|---|---|---|---|")
-    for kind in (*KINDS, "**All**"):
+    for kind in (*KINDS, TOTAL, *CONVERSIONS, GRAND_TOTAL):
         broke = counts[kind, "broke"]
         hits = [counts[kind, column] for column in ("finding", "traceback")]
         shares = " | ".join(f"{n} ({n / broke:.0%})" if broke else "0" for n in hits)

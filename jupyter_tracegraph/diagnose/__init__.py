@@ -18,6 +18,7 @@ from . import (
     numerics,
     portability,
     transfers,
+    truncation,
 )
 from .merging import merged
 
@@ -30,6 +31,8 @@ RULES: tuple[Rule, ...] = (
     dtypes.unsupported,
     gradients.check,
     dtypes.promotions,
+    truncation.fractions,
+    truncation.wraparound,
     broadcasts.check,
     numerics.check,
     cuts.check,
@@ -57,23 +60,25 @@ def _explains_failure(graph: Graph, finding: Finding) -> bool:
     return failure is not None and is_final and failure.node in finding.symptoms
 
 
+def _importance(graph: Graph, finding: Finding) -> tuple[int, bool, int]:
+    """Faults are in the order in which they show, and remarks in the order of their rules."""
+    shows = 0 if finding.severity == "info" else finding.node or 0
+    return _RANKS[finding.severity], not _explains_failure(graph, finding), shows
+
+
 def diagnose(graph: Graph) -> list[Finding]:
     """The findings of a graph, most important first."""
-    found = [finding for rule in RULES for finding in _run(rule, graph)]
+    found = [Finding(rule, "info", text) for rule, text in graph.notes if rule == "limit"]
+    found += [finding for rule in RULES for finding in _run(rule, graph)]
+    found += [Finding(rule, "info", text) for rule, text in graph.notes if rule != "limit"]
     if graph.failure and not any(_explains_failure(graph, finding) for finding in found):
         found = _run(failures.explain, graph) + found
         if not any(_explains_failure(graph, finding) for finding in found):
             found.insert(0, failures.plain(graph))
-    found += [Finding(rule, "info", text) for rule, text in graph.notes]
 
-    def importance(finding: Finding) -> tuple[int, bool, bool, int]:
-        shows = -1 if finding.node is None else finding.node
-        is_final = _explains_failure(graph, finding)
-        return _RANKS[finding.severity], not is_final, shows < 0 and finding.rule != "limit", shows
-
-    found.sort(key=lambda finding: _RANKS[finding.severity])
-    found = sorted(merged(graph, found), key=importance)
-    traceback = graph.failure and graph.failure.traceback
+    found = merged(graph, sorted(found, key=lambda finding: _RANKS[finding.severity]))
+    found.sort(key=lambda finding: _importance(graph, finding))
+    traceback = graph.failure.traceback if graph.failure else None
     return [
         dataclasses.replace(f, traceback=traceback) if _explains_failure(graph, f) else f
         for f in found

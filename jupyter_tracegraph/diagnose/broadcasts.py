@@ -110,11 +110,12 @@ def _explain(graph: Graph, node: Node, found: Accident) -> Finding:
 
 def check(graph: Graph) -> list[Finding]:
     causes, nodes = Causes(), graph.nodes
-    for op in graph.by_op.keys() & (_ELEMENTWISE | _IN_PLACE):
+    for op in sorted(graph.by_op.keys() & (_ELEMENTWISE | _IN_PLACE)):
         for node in graph.by_op[op]:
-            if len(node.inputs) == 2:
-                (a, i), (b, j) = node.inputs
-                if len(nodes[a].outputs[i].shape) - len(nodes[b].outputs[j].shape) in (1, -1):
-                    if node.phase == "forward" and (found := accident(graph, node)):
-                        causes.add(line_of(node), node, partial(_explain, graph, node, found))
+            if len(node.inputs) != 2 or node.phase != "forward":
+                continue
+            (a, i), (b, j) = node.inputs
+            gap = len(nodes[a].outputs[i].shape) - len(nodes[b].outputs[j].shape)
+            if gap in (1, -1) and (found := accident(graph, node)):
+                causes.add(line_of(node), node, partial(_explain, graph, node, found))
     return causes.findings()

@@ -43,9 +43,14 @@ def surround(tree: ast.AST, before: str, after: str) -> list[Edit]:
     return [Edit(start(tree), start(tree), before), Edit(end(tree), end(tree), after)]
 
 
+def is_atom(tree: ast.AST) -> bool:
+    """Whether an expression needs no brackets to have a method called on it."""
+    return isinstance(tree, _ATOMS)
+
+
 def append(tree: ast.AST, suffix: str) -> list[Edit]:
     """Call a method on an expression: `suffix` is such as ".cpu()"."""
-    if isinstance(tree, _ATOMS):
+    if is_atom(tree):
         return [Edit(end(tree), end(tree), suffix)]
     return surround(tree, "(", f"){suffix}")
 
@@ -133,6 +138,11 @@ class Site:
         if line != last_line:
             return ast.unparse(tree)
         return self.file.lines[line - 1].encode()[first:last].decode()
+
+    def unwrap(self, inner: ast.AST) -> list[Edit]:
+        """Edits that leave, of the expression, only this part of it."""
+        text = self.text(inner)
+        return replace(self.tree, text if is_atom(inner) else f"({text})")
 
     def source_of(self, tree: Any) -> Source:
         span = (*start(tree), *end(tree))

@@ -31,6 +31,7 @@ _FILLS = frozenset(
     index_fill pad clamp clamp_min clamp_max add sub rsub mul""".split()
 )
 _GUARDS = frozenset("add clamp clamp_min clip normalize".split())
+_NARROW = (torch.int8, torch.uint8, torch.int16, torch.int32)
 
 
 def _limits(dtype: torch.dtype) -> tuple[float, float]:
@@ -43,6 +44,8 @@ def _values_of(node: Node) -> list[float]:
     if node.op in ("tensor", "new_tensor"):
         return list(flat_numbers(node))
     found = ops.numbers(node)
+    if ops.stem(node) == "mul":  # A large negative factor makes a mask. Any other is a scale.
+        return [x for x in found if x < 0]
     return found[-1:] if node.op in ("setitem", "index_fill", "index_fill_") else found
 
 
@@ -65,18 +68,13 @@ def vanishing(node: Node, dtype: torch.dtype) -> float | None:
 
 
 def _written(node: Node, site: code.Site, value: float) -> ast.expr | None:
+    """The expression for a number among an op's arguments."""
     given = naming.arguments(node, site)
     if given == {} and isinstance(site.tree, ast.BinOp):
-        sides = [
-            s for s in (site.tree.left, site.tree.right) if re.search("eps", site.text(s), re.I)
-        ]
+        sides = [s for s in (site.tree.left, site.tree.right) if "eps" in site.text(s).lower()]
         return sides[0] if len(sides) == 1 else None
-    places = (*enumerate(node.args), *node.kwargs.items())
-    return (
-        next((given.get(p) for p, x in places if type(x) is type(value) and x == value), None)
-        if given
-        else None
-    )
+    places = [place for place, x in ops.places(node) if type(x) is type(value) and x == value]
+    return given.get(places[0]) if given and places else None
 
 
 def too_large(
@@ -142,7 +140,7 @@ def _largest_integer(values: Values, ref: Ref) -> float:
     return values.largest(ref)
 
 
-def _collision(graph: Graph, node: Node, ref: Ref | None, largest: float) -> Finding:
+def _collision(graph: Graph, node: Node, ref: Ref, largest: float) -> Finding:
     dtype = node.outputs[0].dtype
     message = (
         f"{sentence(at(node))} puts whole numbers up to {largest:,.0f} into {dtype_name(dtype)}, "
@@ -151,7 +149,7 @@ def _collision(graph: Graph, node: Node, ref: Ref | None, largest: float) -> Fin
     fix, site = None, code.locate(graph, node.source)
     if site and (tree := options.written(node, site, "dtype")):
         fix = site.fix(code.replace(tree, "torch.float32"))
-    elif ref is not None and node.op not in ops.CASTS:
+    elif node.op not in ops.CASTS and node.inputs:
         fix = naming.convert_operand(graph, node, ref, ".float()")
     advice = Fix("Keep them in float32, and cast only what is computed from them.")
     return finding(graph, "integer-precision", "warning", message, fix or advice, node)
@@ -183,51 +181,46 @@ def _wrapped(values: Values, node: Node) -> Finding:
     return finding(graph, "integer-precision", "warning", message, fix or "Clamp them first.", node)
 
 
+def _whole_numbers(graph: Graph, node: Node) -> list[Ref]:
+    """The tensors of whole numbers that an op with a half result rounds."""
+    if node.op == "arange":
+        return [Ref(node.id)]
+    if node.op not in ops.CASTS and ops.stem(node) not in ops.ARITHMETIC:
+        return []
+    found = []
+    for ref in node.inputs[: 1 if node.op in ops.CASTS else 2]:
+        dtype = graph.tensor(ref).dtype
+        counted = dtype is torch.float32 and lineage.behind_views(graph, ref).op == "arange"
+        if (dtype in (torch.int64, torch.int32) or counted) and graph.tensor(ref).numel > 1:
+            found.append(ref)
+    return found
+
+
+def _in_half(values: Values, node: Node, causes: Causes) -> None:
+    graph, info = values.graph, node.outputs[0]
+    for ref in _whole_numbers(graph, node):
+        largest = _largest_integer(values, ref)
+        if largest > _exact_up_to(info.dtype) and _is_position(graph, ref):
+            causes.add(line_of(node), node, partial(_collision, graph, node, ref, largest))
+    if oversized(node, info.dtype) is not None and (info.stats is None or info.stats.inf):
+        explain = partial(too_large, graph, node, info.dtype, node, "It becomes inf.", "warning")
+        causes.add(line_of(node), node, explain)
+    elif vanishing(node, info.dtype) is not None:
+        ending = "So it no longer keeps a value away from 0."
+        causes.add(line_of(node), node, partial(too_small, graph, node, node, ending, "info"))
+
+
 def check(values: Values) -> list[Finding]:
     graph, causes = values.graph, Causes()
     leaves = (n for kind in ("input", "parameter") for n in graph.by_op.get(kind, ())[:4])
-    in_half = any(node.outputs[0].dtype in ops.HALF for node in leaves)
-    wanted = {"arange"} | (ops.CASTS if in_half or graph.options.get("values") else set())
-    if in_half:
-        wanted |= {
-            f"{op}{suffix}" for op in _FILLS | _GUARDS | {"div", "cumsum"} for suffix in ("", "_")
-        }
+    wanted = {"arange"} | ops.CASTS
+    if any(node.outputs[0].dtype in ops.HALF for node in leaves):
+        wanted |= {f"{op}{suffix}" for op in _FILLS | _GUARDS | {"div"} for suffix in ("", "_")}
     for node in ops.nodes_of(graph, wanted):
         if not node.outputs or node.phase != "forward":
             continue
-        dtype = node.outputs[0].dtype
-        if node.op in ops.CASTS and dtype in (torch.int8, torch.uint8, torch.int16, torch.int32):
-            if _wraps(values, node):
-                causes.add(line_of(node), node, partial(_wrapped, values, node))
-        if dtype not in ops.HALF:
-            continue
-        whole = [r for r in node.inputs[:2] if graph.tensor(r).dtype in (torch.int64, torch.int32)]
-        if node.op in ops.CASTS:
-            whole = [
-                r
-                for r in node.inputs[:1]
-                if r in whole or lineage.behind_views(graph, r).op == "arange"
-            ]
-            whole = [r for r in whole if graph.tensor(r).dtype not in ops.HALF]
-        elif ops.stem(node) not in ops.ARITHMETIC:
-            whole = []
-        for ref in [Ref(node.id)] if node.op == "arange" else whole:
-            largest = _largest_integer(values, ref)
-            if (
-                largest > _exact_up_to(dtype)
-                and graph.tensor(ref).numel > 1
-                and _is_position(graph, ref)
-            ):
-                given = None if node.op == "arange" else ref
-                causes.add(line_of(node), node, partial(_collision, graph, node, given, largest))
-        if oversized(node, dtype) is not None and (
-            node.outputs[0].stats is None or values[Ref(node.id)].inf
-        ):
-            ending = "It becomes inf."
-            causes.add(
-                line_of(node), node, partial(too_large, graph, node, dtype, node, ending, "warning")
-            )
-        elif vanishing(node, dtype) is not None:
-            ending = "So it no longer keeps a value away from 0."
-            causes.add(line_of(node), node, partial(too_small, graph, node, node, ending, "info"))
+        if node.outputs[0].dtype in ops.HALF:
+            _in_half(values, node, causes)
+        elif node.op in ops.CASTS and node.outputs[0].dtype in _NARROW and _wraps(values, node):
+            causes.add(line_of(node), node, partial(_wrapped, values, node))
     return causes.findings()

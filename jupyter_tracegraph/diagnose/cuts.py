@@ -5,17 +5,19 @@ from collections.abc import Hashable
 
 from ..graph import Finding, Graph, Node, Severity
 from ..graph.units import counted
-from . import code, lineage, naming
+from . import code, lineage, naming, ops
 from .code import Fix
 from .report import at, finding, line_of, listed, with_symptoms
 
 # They read only the description of a tensor, so no gradient was ever to pass through them.
 _DESCRIBING = ("_like", "type_as", "expand_as", "view_as")
+_FLAT = frozenset(["round", "floor", "ceil", "trunc", "sign"])
 
 
 def _is_cut(graph: Graph, node: Node) -> bool:
     """Whether a tensor that requires a gradient goes in, and none comes out."""
-    if any(info.requires_grad for info in node.outputs) and "no_grad" not in node.facts:
+    passes = "no_grad" not in node.facts and ops.stem(node) not in _FLAT
+    if passes and any(info.requires_grad for info in node.outputs):
         return False
     if node.kind != "op" or node.op.endswith(_DESCRIBING) or node.op.startswith("new_"):
         return False
@@ -30,17 +32,13 @@ def _is_branch(node: Node) -> bool:
 
 def _undetached(graph: Graph, node: Node) -> Fix | None:
     site = code.locate(graph, node.source)
-    given = site and naming.arguments(node, site)
+    given = naming.arguments(node, site) if site else None
     if not site or not given or 0 not in given:
         return None
     outer = site.chain[-2]
-    if isinstance(outer, ast.Attribute) and outer.attr in ("numpy", "cpu", "item", "tolist"):
-        return None
-    text = site.text(given[0])
-    if isinstance(outer, ast.Assign) and site.text(outer.targets[0]) == text:
+    if isinstance(outer, ast.Assign) and site.text(outer.targets[0]) == site.text(given[0]):
         return Fix("Remove this line.")
-    bare = isinstance(given[0], ast.Name | ast.Attribute | ast.Call | ast.Subscript)
-    return site.fix(code.replace(site.tree, text if bare else f"({text})"))
+    return site.fix(site.unwrap(given[0]))
 
 
 def _how(graph: Graph, node: Node) -> tuple[str, Fix | str]:
@@ -59,13 +57,30 @@ def _how(graph: Graph, node: Node) -> tuple[str, Fix | str]:
         return "takes the value out of torch", "Keep it as a tensor."
     if node.op in ("tensor", "as_tensor"):
         return "copies the values without their history", "Use `.clone()` or `torch.stack`."
+    if ops.stem(node) in _FLAT:
+        advice = f"Pass the gradient straight through: `x + (x.{ops.stem(node)}() - x).detach()`."
+        return "has a gradient of 0 everywhere", advice
+    if any(node.id < later.id for later in graph.by_op.get("CheckpointFunction", ())):
+        return "is in a reentrant checkpoint whose inputs need none", "Pass `use_reentrant=False`."
     return "has no gradient", "Use a differentiable op there, or freeze those parameters."
+
+
+def _zeroed(graph: Graph) -> set[int]:
+    """The backward nodes whose gradients have all come through a step function."""
+    flat = ops.nodes_of(graph, [f"{op.title()}Backward{n}" for op in _FLAT for n in (0, 1)])
+    found = {node.id for node in flat}
+    for node in graph.nodes[flat[0].id :] if flat else ():
+        if node.inputs and all(ref.node in found for ref in node.inputs):
+            found.add(node.id)
+    return found
 
 
 def _starved(graph: Graph) -> list[Node]:
     weights = [n for n in graph.by_op.get("parameter", ()) if n.outputs[0].requires_grad]
-    fed = {node.facts.get("grad_of") for node in graph.by_op.get("AccumulateGrad", ())}
-    # Reentrant checkpoints and what-ifs can give one parameter several nodes.
+    zeroed = _zeroed(graph)
+    steps = [node for node in graph.by_op.get("AccumulateGrad", ()) if node.id not in zeroed]
+    fed = {node.facts.get("grad_of", node.partner) for node in steps}
+    # One parameter can have several nodes, as when it is swapped into its module for each call.
     names = {graph.nodes[id].name for id in fed if id is not None}
     return [n for n in weights if n.id not in fed and n.name not in names and n.phase == "forward"]
 
@@ -76,12 +91,12 @@ def _cuts(graph: Graph, useful: set[int], last: int) -> dict[int, Node]:
     for node in reversed(graph.nodes[: last + 1]):
         if node.phase != "forward" or not (node.id in useful or "escape" in node.facts):
             continue
-        cut = node if _is_cut(graph, node) else found.get(node.id)
-        for ref in node.inputs if cut else ():
-            known = found.get(ref.node)
-            if cut and graph.tensor(ref).requires_grad:
-                if known is None or _is_branch(cut) <= _is_branch(known):
-                    found[ref.node] = cut
+        if (cut := node if _is_cut(graph, node) else found.get(node.id)) is None:
+            continue
+        for ref in node.inputs:
+            is_clearer = _is_branch(cut) <= _is_branch(found.get(ref.node, cut))
+            if is_clearer and graph.tensor(ref).requires_grad:
+                found[ref.node] = cut
     return found
 
 
@@ -109,45 +124,47 @@ def _block(graph: Graph, cut: Node) -> Hashable:
     return (site and site.enclosing(ast.With)) or "no_grad"
 
 
+def _dropped(graph: Graph, weights: list[Node], last: int) -> Finding:
+    node = graph.nodes[max(lineage.descendants(graph, [weights[0].id], last))]
+    names = [weight.name for weight in weights]
+    message = f"{_gives(names)}, because the result of {at(node)} is never used."
+    severity: Severity = "info" if graph.groups[node.group].training is False else "warning"
+    fix = "Assign the result and use it, or remove the call."
+    return finding(graph, "no-gradient", severity, message, fix, node)
+
+
+def _unused(graph: Graph) -> list[Finding]:
+    if not (names := [name for name, info in graph.unused.items() if info.requires_grad]):
+        return []
+    message = f"{counted(len(names), 'trainable parameter')} took no part in this run"
+    fix = "Remove or freeze them: by default, DistributedDataParallel fails on unused parameters."
+    return [Finding("unused-parameter", "info", f"{message}, so {_gives(names)}.", fix)]
+
+
 def check(graph: Graph) -> list[Finding]:
-    failure = graph.failure
+    failure, by_op = graph.failure, graph.by_op
     no_start = failure is not None and "does not require grad" in failure.message
-    ran = "AccumulateGrad" in graph.by_op or (
-        graph.options.get("backward") and "grad" not in graph.by_op
-    )
-    if not (no_start or (ran and failure is None)) or any(r == "limit" for r, _ in graph.notes):
+    ran = "AccumulateGrad" in by_op or graph.options.get("backward")
+    if not (no_start or (ran and failure is None)) or "limit" in dict(graph.notes):
         return []
     failed = graph.nodes[failure.node] if failure else None
+    if not (starved := _starved(graph)):
+        return [] if failed else _unused(graph)
     ends = [node.id for node in lineage.ends(graph)]
-    useful = lineage.ancestors(graph, ends)
-    cuts = _cuts(graph, useful, max(ends, default=0))
+    useful, last = lineage.ancestors(graph, ends), max(ends, default=0)
+    cuts = _cuts(graph, useful, last)
     by_cut: dict[Hashable, tuple[Node, list[Node]]] = {}
-    idle = []
-    for weight in _starved(graph):
+    for weight in starved:
         if (cut := cuts.get(weight.id)) is not None:
             by_cut.setdefault(_block(graph, cut), (cut, []))[1].append(weight)
-        else:
-            idle.append(weight)
-    found = [_explain(graph, cut, weights, failed) for cut, weights in by_cut.values()]
+    largest_first = sorted(by_cut.values(), key=lambda entry: -len(entry[1]))
+    found = [_explain(graph, cut, weights, failed) for cut, weights in largest_first]
     if failed:
         return found
+    idle = [weight for weight in starved if weight.id not in cuts]
     if dropped := [weight for weight in idle if weight.id not in useful]:
-        last = graph.nodes[max(lineage.descendants(graph, [dropped[0].id], max(ends, default=0)))]
-        message = (
-            f"{_gives([w.name for w in dropped])}, because the result of {at(last)} is never used."
-        )
-        fix = "Assign the result and use it, or remove the call."
-        resting = graph.groups[last.group].training is False
-        found.append(
-            finding(graph, "no-gradient", "info" if resting else "warning", message, fix, last)
-        )
+        found.append(_dropped(graph, dropped, last))
     if aside := [weight.name for weight in idle if weight.id in useful]:
-        message = f"{_gives(aside)}: the loss does not depend on them."
+        message = f"{_gives(aside)}: no path that backward took leads there."
         found.append(Finding("no-gradient", "info", message))
-    if unused := [name for name, info in graph.unused.items() if info.requires_grad]:
-        message = f"{counted(len(unused), 'trainable parameter')} took no part in this run, so {_gives(unused)}."
-        fix = (
-            "Remove or freeze them. DistributedDataParallel fails on unused parameters by default."
-        )
-        found.append(Finding("unused-parameter", "info", message, fix))
-    return found
+    return found + _unused(graph)

@@ -3,8 +3,8 @@
 import ast
 from typing import NamedTuple
 
-from ..graph import Graph, Node
-from . import code
+from ..graph import Graph, Node, Ref, Source
+from . import code, naming
 from .code import Site
 
 
@@ -17,30 +17,39 @@ class Definition(NamedTuple):
 
 def _made(tree: ast.AST, name: str) -> ast.expr | None:
     if isinstance(tree, ast.Assign) and code.dotted(tree.targets[0]) == f"self.{name}":
-        return tree.value
-    if isinstance(tree, ast.Call) and code.called(tree).startswith("register_"):
-        if len(tree.args) > 1 and getattr(tree.args[0], "value", None) == name:
-            return tree.args[1]
-    return None
+        value = tree.value
+    elif isinstance(tree, ast.Call) and code.called(tree).startswith("register_"):
+        if len(tree.args) < 2 or getattr(tree.args[0], "value", None) != name:
+            return None
+        value = tree.args[1]
+    else:
+        return None
+    if isinstance(value, ast.Call) and code.called(value) in ("Parameter", "Buffer") and value.args:
+        return value.args[0]
+    return None if isinstance(value, ast.Constant) else value
 
 
 def definition(graph: Graph, weight: Node) -> Definition | None:
     """Found by reading the class of the module whose code first uses the weight."""
     reader = next((n for n in graph.nodes[weight.id :] if weight.id in n.parents), None)
-    site = reader and code.locate(graph, reader.source)
-    owner = site and site.enclosing(ast.ClassDef)
-    if reader is None or site is None or owner is None:
+    site = code.locate(graph, reader.source) if reader else None
+    if reader is None or site is None or (group := naming.self_of(graph, reader, site)) is None:
         return None
-    group = graph.groups[reader.group]
-    while group.parent is not None and group.type != owner.name:
-        group = graph.groups[group.parent]
     name, *inner = weight.name.removeprefix(f"{group.path}." if group.path else "").split(".")
-    if len(inner) > 1:
+    for tree in ast.walk(site.enclosing(ast.ClassDef)) if len(inner) < 2 else ():
+        if (value := _made(tree, name)) and (there := code.locate(graph, site.source_of(tree))):
+            return Definition(there, value, not inner)
+    return None
+
+
+def class_attribute(graph: Graph, reader: Node, ref: Ref) -> tuple[str, Source] | None:
+    """The name and line of a tensor that an op reads from the body of its own class."""
+    site = code.locate(graph, reader.source)
+    tree = naming.operand(graph, reader, ref, site) if site else None
+    if site is None or not isinstance(tree, ast.Attribute) or not site.enclosing(ast.ClassDef):
         return None
-    for tree in ast.walk(owner):
-        if (value := _made(tree, name)) is not None and not isinstance(value, ast.Constant):
-            if code.called(value) in ("Parameter", "Buffer") and value.args:  # type: ignore[attr-defined]
-                value = value.args[0]  # type: ignore[attr-defined]
-            there = code.locate(graph, site.source_of(tree))
-            return there and Definition(there, value, not inner)
+    for statement in site.enclosing(ast.ClassDef).body:
+        targets = getattr(statement, "targets", None) or [getattr(statement, "target", None)]
+        if tree.attr in map(code.dotted, targets):
+            return tree.attr, site.source_of(statement)
     return None

@@ -63,9 +63,9 @@ def _odd(
 ) -> tuple[list[Ref], torch.device] | None:
     if (found := mismatch(node.op, operands)) is None:
         return None
-    if home is not None and any(stray.device == home for stray in found.strays):
-        if others := [o.value for o in operands if o.device == found.wanted]:
-            return others, home
+    others = [operand.value for operand in operands if operand.device == found.wanted]
+    if home is not None and others and any(stray.device == home for stray in found.strays):
+        return others, home
     return [stray.value for stray in found.strays], found.wanted
 
 

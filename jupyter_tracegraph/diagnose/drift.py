@@ -1,12 +1,10 @@
 """The first op where a low-precision run departs from the plain one."""
 
-from functools import partial
-
 import torch
 
 from ..graph import Finding, Graph, Node, Ref, dtype_name
 from . import lineage, nonfinite, ops
-from .report import Causes, at, finding, line_of, listed, sentence
+from .report import at, finding, line_of, listed, sentence
 from .values import Values
 
 # A relative error that rounding alone does not explain.
@@ -59,9 +57,9 @@ def _explain(values: Values, chain: list[Ref], end: Node) -> Finding | None:
     ref, node = chain[index], graph.nodes[chain[index].node]
     ending = f"{sentence(at(end))} ends up {errors[0]:.0%} off."
     plain = values.plain(ref)
-    if plain and dtype is torch.float16 and values.largest(ref) < 1e-4:
-        if values[ref].zeros > plain.zeros:
-            return nonfinite.underflow(values, ref, end, ending, "warning")
+    is_tiny = dtype is torch.float16 and values.largest(ref) < 1e-4
+    if is_tiny and plain and values[ref].zeros > plain.zeros:
+        return nonfinite.underflow(values, ref, end, ending, "warning")
     message = (
         f"In {dtype_name(dtype)}, {at(node)} is the first to depart from the plain run: its result "
         f"is {errors[index]:.0%} off, and its inputs {before[index]:.1%}. {ending}"
@@ -101,14 +99,15 @@ def _vanished_gradients(values: Values) -> list[Finding]:
 
 
 def check(values: Values) -> list[Finding]:
-    graph, causes, seen = values.graph, Causes(), set[Ref]()
+    graph, seen = values.graph, set[Ref]()
     if graph.reference is None or getattr(torch, graph.options["dtype"]) not in ops.HALF:
         return []
+    found: list[Finding] = []
     for end in lineage.ends(graph):
         ref = end.inputs[0]
-        if _drift(graph, ref) >= _WRONG and not values.is_bad(ref):
-            if (chain := _chain(graph, ref, seen)) and (found := _explain(values, chain, end)):
-                key = line_of(graph.nodes[found.cause or 0]) if found.severity != "info" else None
-                causes.add(key, end, partial(_explain, values, chain, end))
+        chain = _chain(graph, ref, seen) if _drift(graph, ref) >= _WRONG else []
+        if chain and not values.is_bad(ref) and (departure := _explain(values, chain, end)):
+            found.append(departure)
+    faults = [departure for departure in found if departure.severity != "info"]
     lost = _vanished_gradients(values) if graph.options["dtype"] == "float16" else []
-    return causes.findings() + lost
+    return (faults or found[:1]) + lost

@@ -46,12 +46,7 @@ class Trails:
         if node.op in _COUNTING:
             return []
         if ops.names_dtype(node):
-            if (
-                same
-                and not ops.is_factory(node)
-                and "_like" not in node.op
-                and "new_" not in node.op
-            ):
+            if same and not (node.op.endswith("_like") or node.op.startswith("new_")):
                 return same[:1]
             return [lent] if (lent := self._lender(ref)) else []
         if node.writes or node.op in _KEEP_FIRST or node.op in ops.CASTS:
@@ -59,8 +54,8 @@ class Trails:
         return [r for r in same if graph.tensor(r).shape] or same
 
     def _widens(self, node: Node, dtype: torch.dtype) -> bool:
-        """Whether an op gives this dtype although one of its inputs has the model's narrower one."""
-        if node.op in ops.CASTS or node.writes or ops.names_dtype(node) or "function" in node.facts:
+        """Whether an op gives this dtype although an input has the model's narrower one."""
+        if node.op in ops.CASTS or ops.names_dtype(node) or "function" in node.facts:
             return False
         if not dtype.is_floating_point or ("autocast" in node.facts and dtype is not torch.float64):
             return False
@@ -76,9 +71,13 @@ class Trails:
         confirmed = bool(spread) and all(trail.confirmed for trail in spread)
         widens = self._widens(node, dtype)
         for parent, trail in above.items():
-            # A second stray joins a stream that is wide already. It would have widened it too.
-            joins = spread and not confirmed and not any(map(self._is_chosen, trail.starts))
-            if not trail.meetings and (widens or joins):
+            # A second stray that joins a stream which is wide already would have widened it too.
+            joins = bool(spread) and not confirmed
+            # Adding into a float32 total is what it was made for.
+            meets = widens and not node.writes
+            if trail.meetings or not (widens or joins):
+                continue
+            if meets or not any(map(self._is_chosen, trail.starts)):
                 meetings.append((Meeting(node.id, parent, trail.starts),))
         starts = lineage.few(trail.starts for trail in above.values())
         if self._lender.is_written_out(node):
@@ -142,5 +141,5 @@ class Trails:
             return node.kind != "constant"
         if ops.is_factory(node):
             return False
-        # A comparison gives bools and argmax integers, as they should. A quotient need not be float.
+        # Comparisons give bools and argmax integers, as they should. A quotient need not be float.
         return not (ops.names_dtype(node) or node.op in ("div", "true_divide"))

@@ -17,8 +17,9 @@ from .origin import Wanted
 from .report import Causes, at, finding, line_of, sentence, title
 
 _ABOUT_DTYPES = re.compile(
-    r"dtype|scalar type|(in|out)put type|result type|same type|not implemented for '|used as indices"
-    r"|boolean (mask|tensor)|LongTensor|floating point|!= (float|double|c10)|Long or Byte",
+    r"dtype|scalar type|(in|out)put type|result type|same type|not implemented for '"
+    r"|used as indices|boolean (mask|tensor)|LongTensor|floating point"
+    r"|!= (float|double|c10)|Long or Byte",
     re.I,
 )
 _NEEDS_FLOATS = re.compile(r"not implemented for '|floating point|weight dtype", re.I)
@@ -47,7 +48,10 @@ def _special(graph: Graph, node: Node, error: str) -> Clash | None:
     op = ops.stem(node)
     for operand in operands_of(graph, node):
         got = dtype_name(operand.dtype)
-        if operand.place in ops.MASKS.get(op, ()) and operand.dtype is not torch.bool:
+        is_mask = operand.place in ops.MASKS.get(op, ())
+        if "dot_product" in op and operand.place in (3, "attn_mask"):
+            is_mask = not operand.dtype.is_floating_point
+        if is_mask and operand.dtype is not torch.bool:
             wanted = Wanted([], None, torch.bool)
             return Clash([operand.value], wanted, f"needs a bool mask, but got {got}")
         if operand.place in ops.INDICES.get(op, ()) and operand.dtype is not torch.int64:
@@ -67,9 +71,8 @@ def _clash(graph: Graph, node: Node, error: str, home: torch.dtype) -> Clash | N
     op = ops.stem(node)
     special = (*ops.MASKS.get(op, ()), *ops.INDICES.get(op, ()))
     data = [o.value for o in operands_of(graph, node) if o.place not in special]
-    if op == "raise":
-        data = list(node.inputs)
-    elif op == "cross_entropy" and graph.tensor(node.inputs[1]).dtype.is_floating_point:
+    has_soft_labels = op == "cross_entropy" and graph.tensor(node.inputs[1]).dtype.is_floating_point
+    if op == "raise" or has_soft_labels:
         data = list(node.inputs)
     dtypes = {ref: graph.tensor(ref).dtype for ref in data}
     floats = {ref: dtype for ref, dtype in dtypes.items() if dtype.is_floating_point}
@@ -113,7 +116,7 @@ def _at_meeting(
         message += (
             f", and is not cast back where it meets {dtype_name(wanted.dtype)}: {at(meeting)}."
         )
-    suffix = origin.conversion(graph, meeting, wanted)
+    suffix = ".abs()" if dtype.is_complex else origin.conversion(graph, meeting, wanted)
     fix = naming.convert_operand(graph, meeting, ref, suffix)
     fix = fix or naming.convert_result(graph, meeting, suffix) if meeting.outputs else fix
     advice = f"Call `{suffix}` on the {dtype_name(dtype)} tensor before this line uses it."
@@ -157,7 +160,7 @@ def mismatches(graph: Graph) -> list[Finding]:
 
 
 def _wide_ends(graph: Graph) -> Iterator[tuple[Node, Ref]]:
-    """The outputs that may be wider than the model. Most runs have nothing narrower than float32."""
+    """The outputs that may be wider than the model."""
     narrow = [
         node.outputs[0].dtype
         for kind in ("input", "parameter")
@@ -198,7 +201,7 @@ def unsupported(graph: Graph) -> list[Finding]:
         for ref in ops.refs(node):
             info = graph.tensor(ref)
             if info.device.type == "mps" and info.dtype in (torch.float64, torch.complex128):
-                text = f"MPS has no {dtype_name(info.dtype)}, but {at(node)} would need it"
+                text = f"MPS has no {dtype_name(info.dtype)}. The run would fail"
                 symptom = Symptom(node, "unsupported-dtype", "error", text)
                 narrow = torch.float32 if info.dtype is torch.float64 else torch.complex64
                 for start in trails.origins(ref):

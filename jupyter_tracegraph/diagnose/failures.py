@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable
 
 from ..graph import Finding, Graph, Node
-from . import constants, gradients, indices, overwrites, shapes
+from . import constants, gradients, indices, naming, overwrites, shapes
+from .code import Fix
 from .report import at, finding, first_line, sentence
 
 Explainer = Callable[[Graph, Node, str], Finding | None]
@@ -17,31 +18,45 @@ _EXPLAINERS: tuple[Explainer, ...] = (
     shapes.explain,
 )
 
+# Errors that a method of the op's input does away with.
+_METHODS = {
+    r"numpy\(\) on Tensor that requires grad": ".detach()",
+    r"(not implemented for '|[Uu]nsupported (dtype|ScalarType) )(Half|BFloat16)": ".float()",
+}
 _ADVICE = {
-    r"numpy\(\) on Tensor that requires grad": "Call `.detach()` on it first.",
     r"backward through the graph a second time": (
         "Detach what is carried over from an earlier step, such as a hidden state or a cache."
     ),
-    r"more than 1 value per channel": "Use a batch of two or more, or call `model.eval()`.",
-    r"not implemented for '(Half|BFloat16)'": "Cast its input with `.float()`, and the result back.",
-    r"unsupported ScalarType BFloat16": "numpy has no bfloat16: call `.float()` first.",
     r"Boolean value of Tensor with": "Reduce it first, with `.any()` or `.all()`.",
+    r"must be Tensor, not tuple": "Recurrent and attention layers return tuples: take `[0]`.",
     r"out of memory": "Trace with fake=True, which needs no memory for tensors.",
 }
 
 
 def _our_limit(graph: Graph, node: Node, error: str) -> Finding:
-    if graph.options.get("fake"):
+    device = graph.options.get("device")
+    if device and re.search(r"driver|cuda|mps|xpu|backend|not implemented", error, re.I):
+        why = f"needs a real {device} device, and this one is simulated"
+        fix = "Trace on the real device, or without device=, to see the rest."
+    elif graph.options.get("fake"):
         why = "needs values, and this run has only shapes"
         fix = "Trace the model with real weights to see the rest."
     else:
-        why = f"needs a real {graph.options.get('device')} device, and this one is simulated"
-        fix = "Trace on the real device, or without device=, to see the rest."
+        why, fix = "could not be recorded", "Please report this, with the traceback."
     message = (
         f"The trace stops early, because {at(node)} {why}. That is a limit of the tracer, "
         f"not a fault of the model ({first_line(error)})."
     )
     return finding(graph, "tracer-limit", "info", message, fix, node)
+
+
+def _small_fix(graph: Graph, node: Node, error: str) -> Fix | str | None:
+    for text, method in _METHODS.items():
+        if re.search(text, error):
+            is_plain = len(node.inputs) == 1
+            fix = naming.convert_operand(graph, node, node.inputs[0], method) if is_plain else None
+            return fix or f"Call `{method}` on its input first."
+    return next((advice for text, advice in _ADVICE.items() if re.search(text, error)), None)
 
 
 def plain(graph: Graph) -> Finding:
@@ -50,9 +65,8 @@ def plain(graph: Graph) -> Finding:
     node, error = graph.nodes[graph.failure.node], f"{graph.failure.type}: {graph.failure.message}"
     if graph.failure.ours:
         return _our_limit(graph, node, error)
-    fix = next((advice for text, advice in _ADVICE.items() if re.search(text, error)), None)
     message = f"{sentence(at(node))} raised {first_line(error).removesuffix(':')}"
-    return finding(graph, "exception", "error", message, fix, node)
+    return finding(graph, "exception", "error", message, _small_fix(graph, node, error), node)
 
 
 def explain(graph: Graph) -> list[Finding]:

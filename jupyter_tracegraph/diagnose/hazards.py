@@ -11,7 +11,7 @@ from .transfers import ESCAPES, is_accelerated
 
 _FROZEN = {
     "branch": (
-        "A tensor's value steers Python at {}. An export keeps only the branch that this input took.",
+        "A tensor's value steers Python at {}. An export keeps only the branch taken here.",
         "Use `torch.where`, or `torch.cond` for whole branches.",
     ),
     "number": (

@@ -76,4 +76,9 @@ def explain(graph: Graph, failed: Node, error: str) -> Finding | None:
             fix = "Replace negative ids, such as the -100 of ignored labels, with the padding id."
     else:
         fix = f"Keep the values of {title(cause)} in range{'; classes count from 0' * is_label}."
-    return finding(graph, "index-range", "error", message, fix, failed, cause)
+    # Positions count the steps of an input, whose length is what is wrong.
+    length = cause.outputs[0].shape[-1] if counts and cause.outputs[0].shape else None
+    inputs = (node for node in graph.by_op.get("input", ()) if length in node.outputs[0].shape)
+    return finding(
+        graph, "index-range", "error", message, fix, failed, next(inputs, cause), cause.source
+    )

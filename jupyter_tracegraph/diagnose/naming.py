@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from ..graph import Graph, Node, Ref, TensorInfo
+from ..graph import Graph, Group, Node, Ref, TensorInfo
 from ..graph.devices import ON_CPU
 from . import code, ops
 from .code import Fix, Site
@@ -71,7 +71,7 @@ def _same_call(a: Node, b: Node) -> bool:
 def operand(graph: Graph, node: Node, ref: Ref, site: Site) -> ast.expr | None:
     """The expression, at a node's site, for one of its input tensors."""
     if (given := arguments(node, site)) is not None:
-        for place, value in (*enumerate(node.args), *node.kwargs.items()):
+        for place, value in ops.places(node):
             tree = given.get(place)
             if isinstance(value, Ref):
                 if value == ref and tree is not None:
@@ -93,9 +93,9 @@ def operand(graph: Graph, node: Node, ref: Ref, site: Site) -> ast.expr | None:
         for tree in written:
             if made.source.file == site.source.file and code.end(tree) == made.source.span[2:]:
                 return tree
-    if node.op in ON_CPU and place == ON_CPU[node.op][0]:
-        if tree := code.keyword(site.tree, ON_CPU[node.op][1]):
-            return tree
+    position, name = ON_CPU.get(node.op, (None, ""))
+    if place == position and (named := code.keyword(site.tree, name)):
+        return named
     if given is not None or made.kind in ("parameter", "buffer") or place >= len(site.tree.args):
         return None
     if node.op == "embedding" and place:
@@ -107,7 +107,7 @@ def operand(graph: Graph, node: Node, ref: Ref, site: Site) -> ast.expr | None:
 def convert_operand(graph: Graph, node: Node, ref: Ref, suffix: str) -> Fix | None:
     """A node's line, with a method called on one of its inputs."""
     site = code.locate(graph, node.source)
-    tree = site and operand(graph, node, ref, site)
+    tree = operand(graph, node, ref, site) if site else None
     if site is None or tree is None or isinstance(getattr(tree, "ctx", None), ast.Store):
         return None
     return site.fix(code.append(tree, suffix))
@@ -131,9 +131,9 @@ def convert_input(graph: Graph, node: Node, suffix: str) -> Fix:
         items = given.elts if isinstance(given, ast.Tuple) else [given]
         plain = [n for n in inputs if n.name.isidentifier()]
         certain = items[0] is not given or _is_tensor(site, given) if items else False
-        if certain and len(items) == len(plain) == len(inputs):
-            if fix := site.fix(code.append(items[inputs.index(node)], suffix)):
-                return fix
+        is_clear = certain and len(items) == len(plain) == len(inputs)
+        if is_clear and (fix := site.fix(code.append(items[inputs.index(node)], suffix))):
+            return fix
     return Fix(f"Pass `{node.name}{suffix}`.")
 
 
@@ -193,10 +193,12 @@ def variables(graph: Graph, node: Node, site: Site) -> dict[str, Ref]:
             continue
         if there.function is not site.function:
             continue
-        statement, pairs = there.statement, []
-        if other.id < node.id and isinstance(statement, ast.Assign) and len(other.outputs) == 1:
-            if statement.value is there.tree:
-                pairs.append((statement.targets[0], Ref(other.id)))
+        pairs: list[tuple[ast.expr | None, Ref]] = []
+        is_assigned = (
+            isinstance(there.statement, ast.Assign) and there.statement.value is there.tree
+        )
+        if is_assigned and other.id < node.id and len(other.outputs) == 1:
+            pairs.append((there.statement.targets[0], Ref(other.id)))
         for ref in other.inputs[:4]:
             if ref.node < node.id or graph.nodes[ref.node].kind != "op":
                 pairs.append((operand(graph, other, ref, there), ref))
@@ -213,20 +215,27 @@ def _is_bound(site: Site, name: str) -> bool:
     return is_local(site, name) or name not in _stores(site.function)
 
 
-def _own_weight(graph: Graph, node: Node, site: Site, weight: Node) -> str | None:
-    """ "self.proj.weight", if the site is in a method of a module that holds this weight."""
+def self_of(graph: Graph, node: Node, site: Site) -> Group | None:
+    """The module call that `self` stands for at a node's site, if it stands for one."""
     owner = site.enclosing(ast.ClassDef)
-    if owner is None or not is_local(site, "self") or "origin" in weight.facts:
+    if owner is None or not is_local(site, "self"):
         return None
+    classes = [tree for tree in site.file.tree.body if isinstance(tree, ast.ClassDef)]
+    heirs = {cls.name for cls in classes if owner.name in map(code.dotted, cls.bases)}
     group = graph.groups[node.group]
-    while group.parent is not None and group.type != owner.name:
+    while group.type != owner.name and group.type not in heirs:
+        if group.parent is None:
+            return None
         group = graph.groups[group.parent]
-    if group.type != owner.name:
-        return None
-    prefix = f"{group.path}." if group.path else ""
-    parts = weight.name.removeprefix(prefix).split(".")
-    if not weight.name.startswith(prefix) or not all(
-        p.isidentifier() or p.isdigit() for p in parts
+    return group
+
+
+def _from_self(group: Group | None, name: str) -> str | None:
+    """The code for a weight, in a method of a module that holds it: self.layers[0].weight."""
+    prefix = f"{group.path}." if group and group.path else ""
+    parts = name.removeprefix(prefix).split(".")
+    if not (
+        group and name.startswith(prefix) and all(p.isidentifier() or p.isdigit() for p in parts)
     ):
         return None
     return "self" + "".join(f"[{part}]" if part.isdigit() else f".{part}" for part in parts)
@@ -236,10 +245,9 @@ def _measured(site: Site) -> Iterator[str]:
     """The arguments of a site's function whose shape it reads, which must be tensors."""
     for tree in ast.walk(site.function):
         if isinstance(tree, ast.Attribute) and tree.attr in ("shape", "size"):
-            if isinstance(tree.value, ast.Name) and _earlier(site, tree.value.id) == [
-                ((0, 0), None)
-            ]:
-                yield tree.value.id
+            name = code.dotted(tree.value) or ""
+            if _earlier(site, name) == [((0, 0), None)]:
+                yield name
 
 
 def model_for(
@@ -248,18 +256,20 @@ def model_for(
     """A tensor that fits and can be named at a node's line: one of `met`, or as near as can be."""
     if (site := code.locate(graph, node.source)) is None:
         return None
-    names = variables(graph, node, site)
+    names, own = variables(graph, node, site), self_of(graph, node, site)
     by_ref = {ref: name for name, ref in reversed(names.items())}
-    weights = [*graph.by_op.get("parameter", ()), *graph.by_op.get("buffer", ())]
+    weights = itertools.chain(graph.by_op.get("parameter", ()), graph.by_op.get("buffer", ()))
     near = itertools.chain(*(upstream(graph, [ref], 12) for ref in met), by_ref)
-    for ref in itertools.chain(near, (Ref(weight.id) for weight in weights)):
-        if fits(graph.tensor(ref)):
-            made = graph.nodes[ref.node]
-            if ref in by_ref:
-                return by_ref[ref]
-            if made.kind in ("parameter", "buffer"):
-                if name := _own_weight(graph, node, site, made):
-                    return name
+    for ref in itertools.chain(near, (Ref(weight.id) for weight in weights if own)):
+        made = graph.nodes[ref.node]
+        is_weight = made.kind in ("parameter", "buffer") and "origin" not in made.facts
+        if fits(graph.tensor(ref)) and (
+            name := by_ref.get(ref) or (_from_self(own, made.name) if is_weight else None)
+        ):
+            return name
+    for path, info in graph.unused.items():
+        if fits(info) and (name := _from_self(own, path)):
+            return name
     if all(fits(given.outputs[0]) for given in graph.by_op.get("input", ())):
         return next((name for name in _measured(site) if name not in names), None)
     return None

@@ -130,8 +130,8 @@ def _reshape(graph: Graph, node: Node) -> Need | None:
         return None
     count = abs(math.prod(sizes))
     text = (
-        f"needs {'a multiple of ' if -1 in sizes else ''}{count:,} elements for {shape_text(sizes)}, "
-        f"but got {shape_text(shape)}, which has {math.prod(shape):,}"
+        f"needs {'a multiple of ' if -1 in sizes else ''}{count:,} elements for "
+        f"{shape_text(sizes)}, but got {shape_text(shape)}, which has {math.prod(shape):,}"
     )
     return Need(text, [(node.inputs[0], None)])
 
@@ -201,10 +201,10 @@ def _raised(graph: Graph, node: Node, error: str) -> Need | None:
             return _against(graph, ref, pattern(found))
     # Code that checks an image before its first convolution wants what that convolution wants.
     inside = (t.shape for name, t in graph.unused.items() if name.startswith(node.module))
-    weight = next((shape for shape in inside if len(shape) > 3), ())
-    if (looks or _ABOUT_SHAPES.search(error)) and len(weight) - 2 in _SPACE:
-        if graph.nodes[ref.node].kind == "input" and graph.tensor(ref).dtype.is_floating_point:
-            return _against(graph, ref, ("N", weight[1], *_SPACE[len(weight) - 2]))
+    weight: Shape = next((tuple(shape) for shape in inside if len(shape) > 3), ())
+    is_image = graph.nodes[ref.node].kind == "input" and graph.tensor(ref).dtype.is_floating_point
+    if is_image and (looks or _ABOUT_SHAPES.search(error)) and len(weight) - 2 in _SPACE:
+        return _against(graph, ref, ("N", weight[1], *_SPACE[len(weight) - 2]))
     return None
 
 
@@ -226,10 +226,15 @@ def need_of(graph: Graph, node: Node, error: str) -> Need | None:
     """What a failed op wanted. None if its error is not about shapes."""
     if node.op == "raise":
         need = _raised(graph, node, error)
-        if need or not (node.inputs and _measured(graph, node)[0]):
+        in_torch = graph.groups[node.group].type == "MultiheadAttention" and "shape" in error
+        if need or not (node.inputs and (in_torch or _measured(graph, node)[0])):
             return need
     elif not node.inputs or not _ABOUT_SHAPES.search(error) or error.startswith("TypeError"):
         return None
+    elif "Dimension out of range" in error and (axis := re.search(r"but got (-?\d+)", error)):
+        rank = int(axis[1]) + 1 if int(axis[1]) >= 0 else -int(axis[1])
+        text = f"needs an axis {axis[1]}, but got {shape_text(_shape(graph, node.inputs[0]))}"
+        return Need(text, [(node.inputs[0], None)], ("...", *"?" * rank))
     elif (reader := _READERS.get(ops.stem(node))) and (need := reader(graph, node)):
         return need
     data = [r for r in node.inputs if graph.nodes[r.node].kind not in ("parameter", "buffer")][:3]

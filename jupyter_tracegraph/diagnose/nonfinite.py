@@ -9,6 +9,7 @@ import torch
 from ..graph import Finding, Graph, Node, Ref, Severity, dtype_name
 from . import constants, lineage, naming, ops
 from .code import Fix
+from .definitions import definition
 from .report import Causes, at, finding, line_of, listed, sentence, title
 from .values import Values, flat_numbers, number
 
@@ -69,7 +70,7 @@ def _lost_to_zero(values: Values, ref: Ref) -> Ref | None:
         parents = [r for r in lineage.sources(graph, node) if values.zero_share(r) > share]
         if constants.vanishing(node, info.dtype) is not None:
             found = ref
-        elif not parents and node.inputs and ops.stem(node) not in ("sub", "relu", "add"):
+        elif not parents and node.inputs and ops.stem(node) not in ("sub", "rsub", "relu", "add"):
             return ref if plain is not None or ops.stem(node) in ("mul", "pow", "square") else found
         if not parents:
             break
@@ -119,11 +120,11 @@ def _reason(values: Values, node: Node, ref: Ref) -> tuple[str, Fix | str | None
     if (zero := _zero_operand(values, node)) is not None:
         text = "takes the log of 0" if "log" in op else "divides by zero"
         signed = (values[zero].min or 0) < 0 or not graph.tensor(zero).dtype.is_floating_point
-        fix = "Keep the divisor away from 0." if signed else _clamped(graph, node, zero)
-        return f"{text}, which makes {made}", fix
-    if op in ("std", "var", "mean", "cross_entropy", "nll_loss") and made == "NaN":
-        if not any(values[r].inf for r in node.inputs):
-            return "has too few elements to average, which makes NaN", "Handle the empty case."
+        mend = "Keep it away from 0." if signed else _clamped(graph, node, zero)
+        return f"{text}, which makes {made}", mend
+    averages = op in ("std", "var", "mean", "cross_entropy", "nll_loss")
+    if averages and made == "NaN" and not any(values[r].inf for r in node.inputs):
+        return "has too few elements to average, which makes NaN", "Handle the empty case."
     return f"makes {made}", None
 
 
@@ -152,9 +153,10 @@ def _explain(values: Values, ref: Ref, symptom: Node, ending: str, severity: Sev
     if _is_overflow(values, ref):
         plain = values.plain(ref)
         needed = max(abs(plain.min or 0), abs(plain.max or 0)) if plain and not plain.inf else 0
+        reaches = f"it reaches {number(needed)}, and " if needed else ""
         message = (
-            f"{sentence(at(node))} overflows to inf: {f'it reaches {number(needed)}, and ' * bool(needed)}"
-            f"{dtype_name(dtype)} ends at {number(torch.finfo(dtype).max)}. {ending}"
+            f"{sentence(at(node))} overflows to inf: {reaches}{dtype_name(dtype)} ends at "
+            f"{number(torch.finfo(dtype).max)}. {ending}"
         )
         if ops.stem(node) == "exp":
             fix: Fix | str = (
@@ -162,7 +164,9 @@ def _explain(values: Values, ref: Ref, symptom: Node, ending: str, severity: Sev
             )
         else:
             fix = widened(graph, node) if dtype in ops.HALF else "Scale the values down."
-        return finding(graph, "overflow", severity, message, fix, symptom, node)
+        made = definition(graph, node) if node.kind in ("parameter", "buffer") else None
+        source = made.site.source if made else None
+        return finding(graph, "overflow", severity, message, fix, symptom, node, source)
     text, advice = _reason(values, node, ref)
     message = f"{sentence(at(node))} {text}. {ending}"
     return finding(graph, "non-finite", severity, message, advice, symptom, node)
@@ -194,6 +198,11 @@ def _blame(
             causes.add(line_of(node), symptom, explain)
 
 
+def _begins_overflow(values: Values, ref: Ref) -> bool:
+    is_first = values.inf_origins(ref) == (ref,)
+    return is_first and _is_overflow(values, ref) and not values.is_mask(ref)
+
+
 def _hidden_overflows(values: Values, causes: Causes) -> None:
     """Overflows that spoil later values, although those are finite."""
     graph = values.graph
@@ -207,9 +216,8 @@ def _hidden_overflows(values: Values, causes: Causes) -> None:
             if info.stats and (info.stats.posinf or info.stats.neginf or info.stats.nan):
                 if start is not None:
                     began[ref] = start
-                elif values.inf_origins(ref) == (ref,) and _is_overflow(values, ref):
-                    if not values.is_mask(ref):
-                        began[ref] = ref
+                elif _begins_overflow(values, ref):
+                    began[ref] = ref
             elif (
                 start is not None and info.dtype.is_floating_point and ops.stem(node) not in _GUARDS
             ):
@@ -257,13 +265,16 @@ def _gradient(values: Values, start: Ref, symptom: Node, names: list[str]) -> Fi
         fix = _clamped(graph, node, node.inputs[0])
     elif (zero := _zero_operand(values, node)) is not None:
         why, fix = " where it divides by 0", _clamped(graph, node, zero)
+    elif any(_is_overflow(values, ref) for ref in ops.refs(node)):
+        why, fix = " where its result overflows", "Clamp its input, or use a stable form of it."
     elif dtype is torch.float16 and values[start].inf:
         why, fix = ": it overflows float16", "Do this step in float32, or scale the loss down."
     if step.partner is not None and any(map(values.is_bad, ops.refs(node))):
         why += ". Masking its result afterwards does not mask its gradient"
+    kind = "NaN" if values[start].nan else "infinite"
     message = (
-        f"The gradient of {at(node)} is the first to be {'NaN' if values[start].nan else 'infinite'}"
-        f"{why}. It spoils the gradient of {listed(names)}."
+        f"The gradient of {at(node)} is the first to be {kind}{why}. "
+        f"It spoils the gradient of {listed(names)}."
     )
     fix = fix or "Keep its input away from the point where it has no derivative."
     found = finding(

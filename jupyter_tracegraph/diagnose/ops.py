@@ -70,6 +70,11 @@ def argument(node: Node, index: int, name: str) -> Any:
     return node.args[index] if index < len(node.args) else node.kwargs.get(name)
 
 
+def places(node: Node) -> list[tuple[int | str, Any]]:
+    """Each argument with its position or keyword."""
+    return [*enumerate(node.args), *node.kwargs.items()]
+
+
 def nodes_of(graph: Graph, ops: Iterable[str]) -> list[Node]:
     """The calls of these ops that ran, in order."""
     by_op = graph.by_op

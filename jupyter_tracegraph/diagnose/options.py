@@ -51,7 +51,8 @@ class Lenders:
         if tree is None and any(k.arg is None for k in getattr(site.tree, "keywords", ())):
             return ""
         if isinstance(tree, ast.Name) and naming.is_local(site, tree.id):
-            if (tree := naming.assigned(site, tree.id)) is None:
+            tree = naming.assigned(site, tree.id)
+            if tree is None:  # an argument, which the caller took from somewhere
                 return ""
         for part in ast.walk(tree) if tree else ():
             if isinstance(part, ast.Attribute) and part.attr == self._option:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import torch
 
 from ..graph import Graph, Node, Ref, Source, TensorInfo, dtype_name
-from . import code, naming, ops, options
+from . import code, naming, ops, options, state
 from .code import Edit, Fix, Site
-from .definitions import definition
+from .definitions import class_attribute, definition
 from .report import at, title
 
 _DTYPE_METHODS = {
@@ -92,6 +92,9 @@ def _reworded(graph: Graph, node: Node, site: Site, wanted: Wanted) -> list[Edit
         return []
     if node.op in ops.BARE_FACTORIES:
         return code.append(tree, conversion(graph, node, wanted))
+    only_converts = node.op in ops.NAMED_CASTS or node.op in ("cpu", "cuda")
+    if only_converts and naming.is_method(tree) and wanted.fits(graph.tensor(node.inputs[0])):
+        return site.unwrap(tree.func.value)
     if node.op in ops.NAMED_CASTS or node.op in ("cpu", "cuda", "type"):
         inside = code.Edit(code.end(tree.func), code.end(tree), f"({', '.join(given.values())})")
         return [*code.rename(tree, "to"), inside]
@@ -105,44 +108,59 @@ def _reworded(graph: Graph, node: Node, site: Site, wanted: Wanted) -> list[Edit
     return edits + code.set_keywords(tree, given)
 
 
-def _op(graph: Graph, ref: Ref, wanted: Wanted) -> Origin:
+def _reason(graph: Graph, ref: Ref, about_device: bool) -> str:
     node, info = graph.nodes[ref.node], graph.tensor(ref)
-    dtype, rule = dtype_name(info.dtype), None
-    about_device = wanted.device is not None
-    if ops.is_factory(node):
-        named = ops.names_device(node) if about_device else ops.names_dtype(node)
-        if node.op in ops.BARE_FACTORIES and about_device:
-            reason = "always makes its tensor on the CPU"
-        elif about_device:
-            reason = f"asks for {info.device}" if named else "is given no device"
-        elif node.op == "from_numpy" or any("ndarray" in str(x) for x in node.args[:1]):
-            reason = f"brings {dtype} in from numpy"
-        else:
-            reason = f"asks for {dtype}" if named else f"is given no dtype, so it makes {dtype}"
-        rule = "factory"
-        if not (about_device or ops.names_device(node) or graph.options.get("simulated")):
-            wanted = wanted._replace(device=info.device, device_is_extra=True)
-    elif about_device:
-        reason = f"puts it on {info.device}"
-    elif ops.names_dtype(node):
-        reason = f"makes it {dtype}"
-    else:
+    dtype = dtype_name(info.dtype)
+    named = ops.names_device(node) if about_device else ops.names_dtype(node)
+    if not named and not about_device and (node.op.endswith("_like") or "new_" in node.op):
+        return f"takes {dtype} from another tensor"
+    if node.op not in ops.FACTORIES:
+        if about_device:
+            return f"puts it on {info.device}"
         given = dict.fromkeys(dtype_name(graph.tensor(parent).dtype) for parent in node.inputs)
-        reason = f"turns {' and '.join(given) or 'its arguments'} into {dtype}"
+        return f"makes it {dtype}" if named else f"turns {' and '.join(given)} into {dtype}"
+    if about_device and node.op in ops.BARE_FACTORIES:
+        return "always makes its tensor on the CPU"
+    if about_device:
+        return f"asks for {info.device}" if named else "is given no device"
+    if node.op == "from_numpy" or any("ndarray" in str(x) for x in node.args[:1]):
+        return f"brings {dtype} in from numpy"
+    return f"asks for {dtype}" if named else f"is given no dtype, so it makes {dtype}"
 
-    site, fix = code.locate(graph, node.source), None
-    if site and isinstance(site.tree, ast.Call) and naming.arguments(node, site) is not None:
-        fix = site.fix(_reworded(graph, node, site, wanted))
-    elif site and isinstance(site.tree, ast.BinOp) and wanted.dtype is torch.int64:
-        fix = _floor_division(site)
-    if fix is None and spelled(graph, node, wanted):
-        fix = naming.convert_result(graph, node, conversion(graph, node, wanted))
-    advice = f"Give it the {_in_words(wanted)} of the tensor that it meets."
+
+def _whole_value(graph: Graph, node: Node, site: Site, wanted: Wanted) -> list[Edit]:
+    """For an op that runs inside torch's own code: convert what the line gets back from that."""
+    value = getattr(site.statement, "value", None)
+    made = [n for n in graph.nodes[node.id : node.id + 50] if n.source == node.source and n.outputs]
+    span = made[-1].source.span if made[-1].source else None
+    if not (isinstance(value, ast.Call) and span and span[2:] == code.end(value)):
+        return []
+    is_same = made[-1].outputs[0].device == node.outputs[0].device and made[-1].group == node.group
+    return code.append(value, conversion(graph, node, wanted)) if is_same else []
+
+
+def _op(graph: Graph, ref: Ref, wanted: Wanted) -> Origin:
+    node, site = graph.nodes[ref.node], code.locate(graph, graph.nodes[ref.node].source)
     if site and node.op == "empty" and code.called(site.tree)[:1].isupper():
         reason = f"the {code.called(site.tree)} at {node.source} is built during the call"
         advice = "Build it in __init__ and assign it to an attribute, so that `.to()` reaches it."
         return Origin(reason, Fix(advice), node.source, "unmoved-state")
-    return Origin(f"{at(node)} {reason}", fix or Fix(advice), node.source, rule)
+    reason = f"{at(node)} {_reason(graph, ref, wanted.about_device)}"
+    is_factory = node.op in ops.FACTORIES
+    names_none = is_factory and wanted.device is None and not ops.names_device(node)
+    if names_none and not graph.options.get("simulated"):
+        wanted = wanted._replace(device=graph.tensor(ref).device, device_is_extra=True)
+
+    fix = None
+    if site and isinstance(site.tree, ast.Call) and naming.arguments(node, site) is not None:
+        fix = site.fix(_reworded(graph, node, site, wanted))
+    elif site and isinstance(site.tree, ast.BinOp) and wanted.dtype is torch.int64:
+        fix = _floor_division(site)
+    if site and fix is None and spelled(graph, node, wanted):
+        fix = naming.convert_result(graph, node, conversion(graph, node, wanted))
+        fix = fix or site.fix(_whole_value(graph, node, site, wanted) if is_factory else [])
+    advice = f"Give it the {_in_words(wanted)} of the tensor that it meets."
+    return Origin(reason, fix or Fix(advice), node.source, "factory" if is_factory else None)
 
 
 def _floor_division(site: Site) -> Fix | None:
@@ -154,64 +172,35 @@ def _floor_division(site: Site) -> Fix | None:
     return site.fix([Edit((line, first), (line, last), between.replace("/", "//"))])
 
 
-def _assignment(graph: Graph, node: Node) -> tuple[Site, ast.expr] | None:
-    """The statement that sets a plain attribute, and its value."""
-    site = code.locate(graph, node.source)
-    if site is None or not isinstance(site.statement, ast.Assign | ast.AnnAssign):
-        return None
-    alone = isinstance(site.statement, ast.AnnAssign) or site.statement.targets == [site.tree]
-    return (site, site.statement.value) if alone and site.statement.value else None
+def _outsider(graph: Graph, ref: Ref, wanted: Wanted, reader: Node, reason: str) -> Origin:
+    """A tensor that belongs to no module: a global, a default argument or a class attribute."""
+    first = graph.nodes[next(iter(graph.children[ref.node]), reader.id)]
+    if found := class_attribute(graph, first, ref):
+        name, source = found
+        reason = f"`{name}`, set at {source}, is a class attribute, which `.to()` does not reach"
+        advice = f'Register it in __init__: `self.register_buffer("{name}", tensor)`.'
+        return Origin(reason, Fix(advice), source, "unmoved-state")
+    fix = naming.convert_operand(graph, first, ref, conversion(graph, first, wanted))
+    advice = "Make it a buffer of the module, or convert it where it is used."
+    return Origin(f"{reason}, and no module holds it", fix or Fix(advice), first.source)
 
 
-def _registered(graph: Graph, node: Node, cast: str) -> Fix:
-    """The assignment of a plain attribute, rewritten so that the module knows of it."""
-    name = node.facts["attribute"]
-    site, value = _assignment(graph, node) or (None, None)
-    fix = None
-    if node.facts["origin"] == "unregistered":
-        advice = "Keep modules in an nn.ModuleList or nn.ModuleDict, or assign them to attributes."
-        literal = {ast.List: "List", ast.ListComp: "List", ast.Dict: "Dict", ast.DictComp: "Dict"}
-        kind = literal.get(type(value)) or {"list": "List", "dict": "Dict"}.get(code.called(value))  # type: ignore[arg-type]
-        if site and value and kind and node.name.count("][") == 0:
-            fix = site.fix(code.surround(value, f"{site.file.nn}.Module{kind}(", ")"))
-    elif not node.name.endswith(name):
-        trained = node.outputs[0].requires_grad
-        advice = "Register each tensor with `register_buffer`, or stack them into one buffer."
-        if trained:
-            advice = "Keep parameters in an nn.ParameterList or nn.ParameterDict."
-            if site and isinstance(value, ast.List | ast.ListComp):
-                fix = site.fix(code.surround(value, f"{site.file.nn}.ParameterList(", ")"))
-    elif node.outputs[0].requires_grad:
-        advice = f"Make `{name}` an nn.Parameter, with nothing applied to it afterwards."
+def _weight(graph: Graph, node: Node, wanted: Wanted, reason: str) -> Origin:
+    owner = f"model.{node.module}" if node.module else "model"
+    advice = Fix(f"Convert it with the rest of the model: `{owner}{wanted.method}`.")
+    if (found := definition(graph, node)) is None:
+        return Origin(reason, advice, None)
+    site, value, is_tensor = found
+    if old := code.keyword(value, "device" if wanted.about_device else "dtype"):
+        new = f'"{wanted.device}"' if wanted.about_device else str(wanted.dtype)
+        edits = code.replace(old, new)
+    elif code.called(value) in ops.CASTS | ops.MOVES and isinstance(value, ast.Call):
+        edits = [Edit(code.end(value.func.value), code.end(value), "")]  # type: ignore[attr-defined]
+    elif is_tensor and not wanted.about_device:
+        edits = code.append(value, wanted.method)
     else:
-        advice = (
-            f'Register it in __init__: `self.register_buffer("{name}", ..., persistent=False)`.'
-        )
-        if site and value and site.source.function == "__init__":
-            opening = f'{site.text(site.tree.value)}.register_buffer("{name}", '
-            line, column = code.end(site.statement)
-            first = code.start(site.statement)
-            text = site.file.lines[first[0] - 1].encode()
-            after = text.find(b"=", code.end(site.tree)[1]) + 1
-            after += len(text[after:]) - len(text[after:].lstrip(b" "))
-            closing = Edit((line, column), (line, column), ", persistent=False)")
-            if cast:
-                grouped = not isinstance(value, ast.Call | ast.Name | ast.Subscript)
-                opening += "(" * grouped
-                closing = closing._replace(text=")" * grouped + cast + closing.text)
-            fix = site.fix([Edit(first, (first[0], after), opening), closing])
-    return fix or Fix(advice)
-
-
-def unmoved(graph: Graph, node: Node, cast: str = "") -> Origin:
-    """State that `model.to(...)` does not reach."""
-    name = node.facts["attribute"]
-    where = f", set at {node.source}," if node.source else ""
-    if node.facts["origin"] == "unregistered":
-        reason = f"`{name}`{where} holds modules that are not registered, so `.to()` passes them by"
-    else:
-        reason = f"`{name}`{where} is a plain attribute, which `.to()` does not move or cast"
-    return Origin(reason, _registered(graph, node, cast), node.source, "unmoved-state")
+        return Origin(reason, advice, None)
+    return Origin(f"{reason}, as made at {site.source}", site.fix(edits) or advice, site.source)
 
 
 def describe(graph: Graph, ref: Ref, wanted: Wanted, reader: Node) -> Origin:
@@ -219,31 +208,17 @@ def describe(graph: Graph, ref: Ref, wanted: Wanted, reader: Node) -> Origin:
     node, info = graph.nodes[ref.node], graph.tensor(ref)
     if node.kind == "op":
         return _op(graph, ref, wanted)
-    state = f"is on {info.device}" if wanted.device is not None else f"is {dtype_name(info.dtype)}"
-    reason = f"{title(node)} {state}"
+    trait = f"on {info.device}" if wanted.about_device else dtype_name(info.dtype)
+    reason = f"{title(node)} is {trait}"
     if node.kind == "input":
         return Origin(reason, naming.convert_input(graph, node, wanted.method), node.source)
-    # Registering alone would not make a float64 table float32.
-    cast = ".float()" if wanted.dtype is not None and info.dtype is torch.float64 else ""
-    if "attribute" in node.facts and wanted.device is None and not info.dtype.is_floating_point:
-        cast = wanted.method
     if "attribute" in node.facts:
-        origin = unmoved(graph, node, cast)
-        return origin._replace(reason=f"{reason}, and {origin.reason}") if cast else origin
+        # `.to()` would reach it once it is registered, but nobody calls that to undo float64.
+        cast = ""
+        if not wanted.about_device and info.dtype is not torch.float32:
+            cast = ".float()" if info.dtype is torch.float64 else wanted.method
+        reason = f"{reason}, and {state.reason(node)}" if cast else state.reason(node)
+        return Origin(reason, state.registered(graph, node, cast), node.source, "unmoved-state")
     if node.kind == "constant":
-        first = graph.nodes[next(iter(graph.children[node.id]), reader.id)]
-        fix = naming.convert_operand(graph, first, ref, conversion(graph, first, wanted))
-        advice = Fix("Make it a buffer of the module, or convert it where it is used.")
-        return Origin(f"{reason} and is no part of the model", fix or advice, first.source)
-    owner = f"model.{node.module}" if node.module else "model"
-    advice = Fix(f"Convert it with the rest of the model: `{owner}{wanted.method}`.")
-    if wanted.device is None and (found := definition(graph, node)):
-        site, value, is_tensor = found
-        if old := code.keyword(value, "dtype"):
-            edits = code.replace(old, str(wanted.dtype))
-        elif is_tensor or "." + code.called(value) + "()" in _DTYPE_METHODS.values():
-            edits = code.append(value, wanted.method)
-        else:
-            return Origin(reason, advice, None)
-        return Origin(f"{reason}, as made at {site.source}", site.fix(edits) or advice, site.source)
-    return Origin(reason, advice, None)
+        return _outsider(graph, ref, wanted, reader, reason)
+    return _weight(graph, node, wanted, reason)

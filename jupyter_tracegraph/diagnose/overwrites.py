@@ -100,10 +100,10 @@ def explain(graph: Graph, failed: Node, error: str) -> Finding | None:
     if (writer := _writer(graph, failed, shape)) is None:
         return None
     stepped = graph.groups[writer.group].kind == "optimizer"
+    who = f"the optimizer step at {writer.source}" if stepped else at(writer)
     message = (
-        f"Backward fails because {f'the optimizer step at {writer.source}' if stepped else at(writer)} "
-        f"overwrote a {shape_text(shape)} tensor that {at(graph.nodes[failed.partner])} had saved "
-        "for its gradient."
+        f"Backward fails because {who} overwrote a {shape_text(shape)} tensor that "
+        f"{at(graph.nodes[failed.partner])} had saved for its gradient."
     )
     fix = "Call `backward()` before the step." if stepped else out_of_place(graph, writer)
     return finding(graph, "overwritten", "error", message, fix, failed, writer)

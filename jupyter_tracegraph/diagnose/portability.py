@@ -7,7 +7,7 @@ import torch
 
 from ..graph import Finding, Graph, Node, Ref
 from ..graph.devices import CPU, mismatch, operands_of
-from . import lineage, ops, origin
+from . import lineage, ops, origin, state
 from .devices import also_dtype, partners
 from .origin import Wanted
 from .report import Causes, at, finding, line_of, sentence
@@ -79,28 +79,32 @@ def _explain(graph: Graph, start: Node, node: Node, met: Sequence[Ref], moved: b
     return finding(graph, began.rule or "factory", "info", message, began.fix, node, start)
 
 
-def _untrained(graph: Graph, state: Sequence[Node]) -> list[Finding]:
-    """Parameters that get a gradient which no optimizer made from `parameters()` will apply."""
-    hidden, causes = {node.id: node for node in state}, Causes()
+def _untrained(graph: Graph, hidden: Sequence[Node]) -> list[Finding]:
+    """Tensors that ask for a gradient, which no optimizer made from `parameters()` will apply."""
+    fed = {node.facts.get("grad_of") for node in graph.by_op.get("AccumulateGrad", ())}
+    causes = Causes()
 
-    def explain(weight: Node, node: Node) -> Finding:
-        began = origin.unmoved(graph, weight)
+    def explain(node: Node) -> Finding:
         message = (
-            f"{sentence(began.reason)}. `{weight.name}` gets a gradient, but is in neither "
+            f"{sentence(state.reason(node))}. `{node.name}` requires a gradient, but is in neither "
             "`parameters()` nor `state_dict()`, so it is not trained or saved."
         )
-        return finding(graph, "unmoved-state", "warning", message, began.fix, node, weight)
+        return finding(
+            graph, "unmoved-state", "warning", message, state.registered(graph, node), node
+        )
 
-    for node in graph.by_op.get("AccumulateGrad", ()) if hidden else ():
-        if weight := hidden.get(node.facts.get("grad_of", -1)):
-            causes.add(line_of(weight), node, partial(explain, weight, node))
+    for node in hidden if fed else ():
+        from_init = node.source is not None and node.source.function == "__init__"
+        computed = node.kind == "constant" and node.outputs[0].requires_grad and from_init
+        if node.id in fed or computed:
+            causes.add(line_of(node), node, partial(explain, node))
     return causes.findings()
 
 
 def check(graph: Graph) -> list[Finding]:
     by_op, causes = graph.by_op, Causes()
     kinds = ("constant", "parameter", "buffer")
-    state = [node for kind in kinds for node in by_op.get(kind, ()) if "attribute" in node.facts]
+    hidden = [node for kind in kinds for node in by_op.get(kind, ()) if "attribute" in node.facts]
     # A cell's own code makes the data, which the user moves as they move the model.
     made = [
         node
@@ -109,7 +113,7 @@ def check(graph: Graph) -> list[Finding]:
         if node.group or not graph.options.get("cell")
     ]
     if not graph.options.get("simulated"):
-        starts = state + [node for node in made if not ops.names_device(node)]
+        starts = hidden + [node for node in made if not ops.names_device(node)]
         for start, node, met in _meetings(graph, starts, _device_clash):
             causes.add(line_of(start), node, partial(_explain, graph, start, node, met, True))
     if "dtype" not in graph.options:
@@ -117,4 +121,4 @@ def check(graph: Graph) -> list[Finding]:
         for start, node, met in _meetings(graph, starts, _dtype_clash):
             if graph.tensor(met[0]).dtype is torch.float32:
                 causes.add(line_of(start), node, partial(_explain, graph, start, node, met, False))
-    return _untrained(graph, state) + causes.findings()
+    return _untrained(graph, hidden) + causes.findings()

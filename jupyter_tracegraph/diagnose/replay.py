@@ -75,7 +75,9 @@ class Replay:
             if ref not in shapes or not matches(shapes[ref], need.pattern):
                 return False
             if failed.op == "raise":
-                return True
+                # A module that checks only the last axis has passed the rank already.
+                rank = len(self._graph.tensor(ref).shape)
+                return need.pattern[0] != "..." or len(shapes[ref]) == rank
         if failed.op == "raise" or (made := self.run(failed, shapes, call)) is None:
             return False
         given = [shapes.get(r, tuple(self._graph.tensor(r).shape)) for r in failed.inputs]

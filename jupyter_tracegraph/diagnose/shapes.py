@@ -29,18 +29,26 @@ def _change(graph: Graph, node: Node) -> str:
 
 def _slipped(graph: Graph, replay: Replay, behind: list[Node], guess: bool) -> Iterator[Blame]:
     for node in behind:
-        if not guess and (accident := broadcasts.accident(graph, node)):
-            if replay.mends(node, replay.run(node, {accident.ref: accident.shape})):
-                yield (
-                    node,
-                    f"{sentence(at(node))} {accident.text}.",
-                    accident.fix(graph, node),
-                    node,
-                )
+        accident = None if guess else broadcasts.accident(graph, node)
+        if accident and replay.mends(node, replay.run(node, {accident.ref: accident.shape})):
+            yield node, f"{sentence(at(node))} {accident.text}.", accident.fix(graph, node), node
         for slip in slips.slips_of(graph, node):
             if slip.is_guess == guess and replay.mends(node, replay.run(node, {}, slip.meant)):
                 text = f"{sentence(at(node))} {slip.effect}: {_change(graph, node)}."
                 yield node, text, slip.fix(graph, node), node
+
+
+def _heads_not_moved(graph: Graph, replay: Replay, behind: list[Node]) -> Iterator[Blame]:
+    """A tensor that is split into heads, and then not transposed as its siblings are."""
+    splits = [n for n in behind if n.op in ("view", "reshape") and len(n.outputs[0].shape) == 4]
+    swaps = [n for n in behind if n.op == "permute" or (n.op == "transpose" and 1 in n.args[1:])]
+    moved = {node.inputs[0].node for node in swaps} & {node.id for node in splits}
+    for node in (node for node in splits if moved and node.id not in moved):
+        batch, length, heads, size = node.outputs[0].shape
+        if replay.mends(node, [(batch, heads, length, size)]):
+            text = f"{sentence(at(node))} leaves the heads on axis 2: {_change(graph, node)}."
+            fix = naming.convert_result(graph, node, ".transpose(1, 2)")
+            yield node, text, fix or "Apply `.transpose(1, 2)` to it.", node
 
 
 def _wrong_input(graph: Graph, replay: Replay, inputs: list[Node]) -> Iterator[Blame]:
@@ -117,56 +125,83 @@ def _is_hard_coded(graph: Graph, node: Node) -> bool:
     return not names - {"self"}
 
 
+def _chosen_size(graph: Graph, node: Node, need: Need) -> Blame | None:
+    """A reshape or a factory whose own sizes are the likely fault."""
+    shape = node.outputs[0].shape
+    is_batch = need.odd[0][1] in (0, -len(shape))
+    if (
+        node.op in ("view", "reshape")
+        and is_batch
+        and shape[:1] != _shape(graph, node.inputs[0])[:1]
+    ):
+        text = f"{sentence(at(node))} changes the batch size: {_change(graph, node)}."
+        return node, text, "Keep axis 0 as it is, and let -1 stand for the rest.", node
+    if ops.is_factory(node) and (need.pattern or _is_hard_coded(graph, node)):
+        advice = "Take its sizes from the tensor that it meets."
+        if need.pattern and "?" not in need.pattern:
+            advice = f"Make it {shape_text(need.pattern)}, taking sizes from the input."
+        return node, f"{sentence(at(node))} makes it {shape_text(shape)}.", advice, node
+    return None
+
+
+def _input_size(graph: Graph, failed: Node, need: Need, node: Node, others: list[Node]) -> Blame:
+    """The size is an input's. `others` chose the size that it disagrees with."""
+    shape = tuple(node.outputs[0].shape)
+    text = f"That comes from {title(node)}, {shape_text(shape)}."
+    if failed.op in ("view", "reshape"):
+        advice = "Take the sizes from the tensor's shape, or give an input of the expected size."
+        return node, text, advice, failed
+    if others:
+        for layer in (n for n in others if n.inputs and n.op not in ops.VIEWS):
+            text = f"At {at(layer)}, {_change(graph, layer)}."
+            # Upsampling cannot undo the rounding of an odd size. That is the input's doing.
+            if layer.op != "interpolate" and "transpose" not in layer.op:
+                return layer, text, "Make that op keep the size, or change both alike.", failed
+        advice = f"Give `{node.name}` a size that the model was built for, or crop or pad here."
+        return node, text, advice, failed
+    advice = f"Pass `{node.name}` with the shape that the model was built for."
+    if "per channel" in need.text:
+        advice = "Use a batch of two or more, or call `model.eval()`."
+    elif need.pattern and "?" not in need.pattern and shape == _shape(graph, need.odd[0][0]):
+        advice = f"Pass `{node.name}` with the shape {shape_text(need.pattern)}."
+    return node, text, advice, node
+
+
+def _layer_size(graph: Graph, failed: Node, ref: Ref, axis: int, made: Node) -> Blame:
+    """A layer was built for another size than the op before it gives."""
+    layer = f"`{failed.module}`" if failed.module else "this op"
+    advice = (
+        f"Build {layer} for {_shape(graph, ref)[axis]} {'features' if axis == -1 else 'channels'}"
+    )
+    if made.op in ("flatten", "view", "reshape"):
+        text = f"{sentence(at(made))} made that size: {_change(graph, made)}."
+        advice += ", or give an input of the size that it was built for."
+        return _setter(graph, made.inputs[0], None), text, advice, failed
+    text = f"{sentence(at(made))} gives {shape_text(made.outputs[0].shape)}."
+    return (
+        made,
+        text,
+        f"{advice}, or change what feeds it.",
+        made if made.op in ops.VIEWS else failed,
+    )
+
+
 def _by_size(graph: Graph, failed: Node, need: Need) -> Blame:
     """No slip explains it, so blame whatever chose the size that does not fit."""
     setters = [_setter(graph, ref, axis) for ref, axis in need.odd]
-    if failed.op in ("view", "reshape") and setters[0].kind == "input":
-        if _shape(graph, failed.inputs[0]) != tuple(setters[0].outputs[0].shape):
-            advice = (
-                "Take the sizes from the tensor's shape, or give an input of the expected size."
-            )
-            return failed, "", advice, failed
     for node in setters:
-        reshapes = node.op in ("view", "reshape") and node.outputs[0].shape[:1] != tuple(
-            _shape(graph, node.inputs[0])[:1]
-        )
-        if reshapes and need.odd[0][1] in (0, -len(node.outputs[0].shape)):
-            text = f"{sentence(at(node))} changes the batch size: {_change(graph, node)}."
-            return node, text, "Keep axis 0 as it is, and let -1 stand for the rest.", node
-        if ops.is_factory(node) and (need.pattern or _is_hard_coded(graph, node)):
-            text = f"{sentence(at(node))} makes it {shape_text(node.outputs[0].shape)}."
-            advice = f"Make it {shape_text(need.pattern)}." if need.pattern else None
-            return node, text, advice or "Take its sizes from the tensor that it meets.", node
-    inputs = [node for node in setters if node.kind == "input"]
-    if inputs:
-        node = inputs[-1]
-        text = f"That comes from {title(node)}, {shape_text(node.outputs[0].shape)}."
-        if need.pattern and node.outputs[0].shape == _shape(graph, need.odd[0][0]):
-            return (
-                node,
-                text,
-                f"Pass `{node.name}` with the shape {shape_text(need.pattern)}.",
-                node,
-            )
-        return node, text, f"Pass `{node.name}` with the shape that the model was built for.", node
-    made = [node for node in setters if node.kind == "op" and node.outputs]
-    text = " ".join(
-        f"{sentence(at(node))} gives {shape_text(node.outputs[0].shape)}." for node in made[:2]
-    )
-    if need.pattern and made and need.odd[0][1] is not None:
-        size = _shape(graph, need.odd[0][0])[need.odd[0][1]]
-        layer = f"`{failed.module}`" if failed.module else "this op"
-        flattened = made[0].op in ("flatten", "view", "reshape")
-        if flattened:
-            text = f"{sentence(at(made[0]))} made that size: {_change(graph, made[0])}."
-        other = (
-            "give an input of the size it was built for" if flattened else "change what feeds it"
-        )
-        advice = f"Build {layer} for {size} {'features' if need.odd[0][1] == -1 else 'channels'}"
-        start = _setter(graph, made[0].inputs[0], None) if flattened else made[0]
-        is_view = made[0].op in ops.VIEWS and not flattened
-        return start, text, f"{advice}, or {other}.", made[0] if is_view else failed
-    return failed, text, None, failed
+        if found := _chosen_size(graph, node, need):
+            return found
+    if inputs := [node for node in setters if node.kind == "input"]:
+        others = [node for node in setters if node is not inputs[-1]]
+        return _input_size(graph, failed, need, inputs[-1], others)
+    made = [node for node in setters if node.kind == "op"]
+    if need.pattern and made and (axis := need.odd[0][1]) is not None:
+        return _layer_size(graph, failed, need.odd[0][0], axis, made[0])
+    text = " ".join(f"{sentence(at(n))} gives {shape_text(n.outputs[0].shape)}." for n in made[:2])
+    is_attention = graph.groups[failed.group].type == "MultiheadAttention"
+    hint = "Without `batch_first=True` it reads its inputs as (L, N, E)." if is_attention else None
+    return failed, text, hint, failed
 
 
 def _blames(graph: Graph, failed: Node, need: Need) -> Iterator[Blame]:
@@ -178,6 +213,8 @@ def _blames(graph: Graph, failed: Node, need: Need) -> Iterator[Blame]:
     inputs = [node for node in graph.by_op.get("input", ()) if node.id in feeding]
     if _is_installed(failed) or any(_ran_unbatched(graph, node) for node in behind):
         yield from _wrong_input(graph, replay, inputs)
+    if failed.op in _PRODUCTS or "dot_product" in failed.op:
+        yield from _heads_not_moved(graph, replay, behind)
     yield from _slipped(graph, replay, behind, guess=False)
     # Where two tensors disagree, the line that joins them is the one to change.
     joins = len(odd) > 1 and all(failed.source != node.source for node in inputs)
@@ -209,7 +246,8 @@ def _not_contiguous(graph: Graph, node: Node) -> Finding:
         if site and code.called(site.tree) == "view"
         else None
     )
-    cause = graph.nodes[node.inputs[0].node]
+    behind = (graph.nodes[ref.node] for ref in lineage.upstream(graph, node.inputs[:1], 20))
+    cause = next((n for n in behind if n.op in slips.SWAPS), graph.nodes[node.inputs[0].node])
     message = f"{sentence(at(node))} needs contiguous memory, which {at(cause)} does not give."
     return finding(
         graph, "shape", "error", message, fix or "Use `reshape`.", node, cause, node.source

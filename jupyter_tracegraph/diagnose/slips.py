@@ -13,6 +13,8 @@ from .needs import Shape
 
 Call = tuple[str, tuple[Any, ...], dict[str, Any]]
 
+SWAPS = frozenset(["transpose", "permute", "t", "T", "mT", "swapaxes", "movedim"])
+
 
 class Slip(NamedTuple):
     # "drops an axis"
@@ -54,13 +56,10 @@ def _recalled(site: Site, name: str, rest: str) -> list[Edit]:
 def _dropped(site: Site) -> list[Edit]:
     tree = site.tree
     if isinstance(tree, ast.Attribute):
-        inner = tree.value
-    else:
-        inner = tree.func.value if naming.is_method(tree) else next(iter(tree.args), None)
-    if inner is None:
-        return []
-    bare = isinstance(inner, ast.Name | ast.Attribute | ast.Call | ast.Subscript)
-    return code.replace(tree, site.text(inner) if bare else f"({site.text(inner)})")
+        return site.unwrap(tree.value)
+    if naming.is_method(tree):
+        return site.unwrap(tree.func.value)
+    return site.unwrap(tree.args[0]) if tree.args else []
 
 
 def _instead(node: Node, effect: str, name: str, *rest: int, guess: bool = False) -> Slip:
@@ -183,7 +182,7 @@ def _join(node: Node, shape: Shape) -> Iterator[Slip]:
 
 _SLIPS: dict[str, Callable[[Node, Shape], Iterator[Slip]]] = {
     **dict.fromkeys(ops.REDUCTIONS, _reduction),
-    **dict.fromkeys(["transpose", "permute", "t", "T", "mT", "swapaxes", "movedim"], _swap),
+    **dict.fromkeys(SWAPS, _swap),
     **dict.fromkeys(["flatten", "view", "reshape"], _flatten),
     **dict.fromkeys(["cat", "concat", "stack"], _join),
     "squeeze": _squeeze,

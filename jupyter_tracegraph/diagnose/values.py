@@ -70,7 +70,7 @@ class Values:
             return False
         if not node.inputs:
             plain = self.plain(ref)
-            return plain is None or plain.inf > 0 or not self[ref].posinf
+            return plain is None or plain.inf > 0
         if ops.stem(node) == "log":
             return self[node.inputs[0]].tiny == self[node.inputs[0]].max == 1
         # The most negative number that a dtype has is a mask too, and may be pushed over the edge.
@@ -80,4 +80,6 @@ class Values:
 
 
 def number(value: float) -> str:
+    if 1e3 <= abs(value) < 1e6:
+        return f"{value:,.0f}"
     return f"{value:.3g}".replace("e+0", "e").replace("e+", "e").replace("e-0", "e-")

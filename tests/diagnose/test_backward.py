@@ -143,12 +143,29 @@ FAULTS = {
         "h = torch.tensor(self.fc(x))  #> h = self.fc(x)\nreturn self.head(h)", CUT, TWO, fix=None
     ),
     "a hard gate": fault(
-        "gate = self.fc(x) > 0  #> gate = self.fc(x)\nreturn self.head(x) * gate", CUT, TWO, fix=None
+        "gate = self.fc(x) > 0  #> gate = self.fc(x)\nreturn self.head(x) * gate",
+        CUT,
+        TWO,
+        fix=None,
     ),
     "a result that is dropped": fault(
         "self.fc(x)  #> x = self.fc(x)\nreturn self.head(x)", CUT, TWO, says="never used", fix=None
     ),
-}  # fmt: skip
+    "rounding": fault(
+        "h = self.fc(x).round()  #> h = self.fc(x)\nreturn self.head(h)", CUT, TWO, fix=None
+    ),
+    "a reentrant checkpoint at the start": Fault(
+        net(
+            "h = checkpoint(self.fc, x, use_reentrant=True)  #> h = self.fc(x)\nreturn self.head(h)",
+            TWO,
+            above="from torch.utils.checkpoint import checkpoint",
+        ),
+        CUT,
+        BACK,
+        says="reentrant",
+        fix=None,
+    ),
+}
 
 HEALTHY = {
     "straight through": net("h = self.fc(x)\nreturn h + (h.round() - h).detach()", FC),

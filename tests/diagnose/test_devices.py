@@ -110,7 +110,7 @@ FAULTS = {
         net("y = x.cuda(0)  #> y = x\nreturn self.fc(y) + x", FC),
         "error device-mismatch",
         {"device": "cuda:1"},
-        fix="x.to(",
+        fix="y = x",
     ),
     "moved to the cpu": Fault(
         net("y = x.cpu().sin()  #> y = x.sin()\nreturn self.fc(y)", FC),
@@ -214,8 +214,11 @@ FAULTS = {
         fix="lengths=n.cpu()",
     ),
     "device indices into a cpu table": Fault(
-        net("return self.table[x.argmax(1)]", "self.table = torch.ones(4)  #> self.table = Z()",
-            above="class Z:\n    def __getitem__(self, i): return i"),
+        net(
+            "return self.table[x.argmax(1)]",
+            "self.table = torch.ones(4)  #> self.table = Z()",
+            above="class Z:\n    def __getitem__(self, i): return i",
+        ),
         "error unmoved-state",
         CUDA,
     ),
@@ -251,7 +254,37 @@ FAULTS = {
     "host sync": Fault(
         net("return x[x > 0]  #> return x.relu()"), "info host-sync", CUDA, fix=None
     ),
-}  # fmt: skip
+    "drawn by a distribution": made(
+        "torch.distributions.Normal(0.0, 1.0).sample(x.shape)", "x", ".sample(x.shape).to(x.device"
+    ),
+    "made by a function of torch's": Fault(
+        net(
+            """
+            m = nn.Transformer.generate_square_subsequent_mask(2)  #> m = None
+            return self.attend(x, x, x, attn_mask=m)[0]
+            """,
+            "self.attend = nn.MultiheadAttention(4, 2)",
+        ),
+        "error factory",
+        CUDA,
+    ),
+    "rebuilt from tensors": made("torch.tensor([x.min(), x.max()])", "x[:, 0]", "device=", "y @ x"),
+    "class attribute": Fault(
+        net("return x * self.W").replace(":\n", ":\n    W = torch.ones(4)  #> W = 1\n", 1),
+        "error unmoved-state",
+        CUDA,
+        fix=None,
+    ),
+    "a parameter that was scaled": Fault(
+        net(
+            "return self.fc(x) * self.w",
+            f"{FC}\nself.w = nn.Parameter(torch.ones(4)) / 2  #> self.w = 1",
+        ),
+        "warning unmoved-state",
+        {"backward": True},
+        fix=None,
+    ),
+}
 
 # What CUDA allows.
 HEALTHY = {

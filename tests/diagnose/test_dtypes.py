@@ -245,6 +245,42 @@ FAULTS = {
         net("h = F.one_hot(x, 4)\nreturn self.fc(h)  #> return self.fc(h.float())", FC, IDS),
         "error dtype-mismatch",
     ),
+    "a float32 buffer for the result": Fault(
+        net("out = torch.zeros(2, 4)  #> out = x * 0\nout += self.fc(x)\nreturn out", FC),
+        "warning factory",
+        F16,
+    ),
+    "a state for a layer that refuses it at once": Fault(
+        net(
+            "h = torch.ones(2, 4)  #> h = self.rnn.weight_ih_l0[:2]\nreturn self.rnn(h)[0]",
+            "self.rnn = nn.GRU(4, 3)",
+        ),
+        "error factory",
+        BF16,
+        fix="dtype=self.rnn.weight_ih_l0.dtype",
+    ),
+    "an attention mask of integers": Fault(
+        net(
+            "m = torch.ones(2, 2).long()  #> m = None\n"
+            "return F.scaled_dot_product_attention(x, x, x, attn_mask=m)"
+        ),
+        "error dtype-mismatch",
+        says="bool mask",
+    ),
+    "a spectrum into a layer": Fault(
+        net("s = torch.fft.fft(x)\nreturn self.fc(s)  #> return self.fc(s.real)", FC),
+        "error dtype-mismatch",
+        fix="s.abs()",
+    ),
+    "floats written into integers": Fault(
+        net("out = torch.full((2, 4), 0)  #> out = x * 0\nout[0] = x[1]\nreturn out"),
+        "warning truncation",
+        fix="dtype=x.dtype",
+    ),
+    "floats written into the like of ids": Fault(
+        net("out = torch.zeros_like(x)  #> out = x * 1.0\nout[:] = x / 2\nreturn out", inputs=IDS),
+        "warning truncation",
+    ),
 }
 
 HEALTHY = {
@@ -268,6 +304,8 @@ HEALTHY = {
     "a float32 state beside the result": net(
         "state = x.float().exp() * x\nreturn self.fc(state.to(x.dtype)), state", FC
     ),
+    "a float32 total": net("t = torch.zeros(4, dtype=torch.float32)\nt += x[0]\nreturn t"),
+    "integers that are asked for": net("i = torch.zeros(4).long()\ni[:] = x[0]\nreturn i"),
     "autocast": net("with torch.autocast('cpu'):\n    return self.fc(x).float() + self.fc(x)", FC),
 }
 

@@ -23,7 +23,9 @@ FAULTS = {
         fix="n.clamp_min(",
     ),
     "a row that is all masked": Fault(
-        net("s = x.masked_fill(x == 0, -math.inf)\nreturn s.softmax(1)  #> return s", inputs=PADDED),
+        net(
+            "s = x.masked_fill(x == 0, -math.inf)\nreturn s.softmax(1)  #> return s", inputs=PADDED
+        ),
         NAN,
         VALUES,
         says="all -inf",
@@ -129,13 +131,18 @@ FAULTS = {
         F16,
     ),
     "positions in float16": Fault(
-        net("i = torch.arange(3000, dtype=x.dtype)  #> i = x\nreturn (x + i.sin()).to(x)", inputs=LONG),
+        net(
+            "i = torch.arange(3000, dtype=x.dtype)  #> i = x\nreturn (x + i.sin()).to(x)",
+            inputs=LONG,
+        ),
         "warning integer-precision",
         F16,
         says="only up to 2,048",
     ),
     "positions cast": Fault(
-        net("i = torch.arange(3000)\nt = i.to(x.dtype)  #> t = x\nreturn t.sin().to(x)", inputs=LONG),
+        net(
+            "i = torch.arange(3000)\nt = i.to(x.dtype)  #> t = x\nreturn t.sin().to(x)", inputs=LONG
+        ),
         "warning integer-precision",
         BF16,
     ),
@@ -146,7 +153,10 @@ FAULTS = {
         then="drift",
     ),
     "positions in a model that is really half": Fault(
-        net("return torch.arange(300, dtype=x.dtype)  #> return x", inputs="torch.ones(1).bfloat16()"),
+        net(
+            "return torch.arange(300, dtype=x.dtype)  #> return x",
+            inputs="torch.ones(1).bfloat16()",
+        ),
         "warning integer-precision",
     ),
     "integers that wrap": Fault(
@@ -194,7 +204,19 @@ FAULTS = {
         says="gradient",
         fix=None,
     ),
-}  # fmt: skip
+    "bytes that wrap": Fault(
+        net("return (x + x) / 2  #> return x / 1", inputs="torch.tensor([200, 9]).byte()"),
+        "warning integer-precision",
+        VALUES,
+        fix="x.int() + x",
+    ),
+    "a buffer too large for half": Fault(
+        net("return x * self.s", "self.register_buffer('s', torch.tensor([1e6]))  #> self.s = 1"),
+        "warning overflow",
+        F16,
+        fix=None,
+    ),
+}
 
 HEALTHY = {
     "a causal mask": "return (x + torch.full((4, 4), -math.inf).triu(1).to(x)).softmax(1)",

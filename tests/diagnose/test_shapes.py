@@ -53,7 +53,12 @@ FAULTS = {
         fix=None,
     ),
     "wrong features for a recurrent layer": Fault(
-        net("return self.rnn(x)[0]", "self.rnn = nn.GRU(4, 3)", "torch.randn(2, 4, 5)", twin=SEQUENCE),
+        net(
+            "return self.rnn(x)[0]",
+            "self.rnn = nn.GRU(4, 3)",
+            "torch.randn(2, 4, 5)",
+            twin=SEQUENCE,
+        ),
         SHAPE,
         fix=".transpose(1, 2)",
     ),
@@ -75,13 +80,21 @@ FAULTS = {
         fix="x.mean(-1, keepdim=True)",
     ),
     "max with no keepdim": Fault(
-        net("m = torch.max(x, dim=1).values  #> m = x.max()\nreturn x / m"), SHAPE, fix="keepdim=True"
+        net("m = torch.max(x, dim=1).values  #> m = x.max()\nreturn x / m"),
+        SHAPE,
+        fix="keepdim=True",
     ),
     "pooled over the wrong axis": Fault(
-        net("h = x.mean(2)  #> h = x.mean(1)\nreturn self.fc(h)", FC, SEQUENCE), SHAPE, fix="x.mean(1)"
+        net("h = x.mean(2)  #> h = x.mean(1)\nreturn self.fc(h)", FC, SEQUENCE),
+        SHAPE,
+        fix="x.mean(1)",
     ),
     "flatten takes the batch": Fault(
-        net("h = torch.flatten(self.body(x))  #> h = self.body(x).flatten(1)\nreturn self.fc(h)", CNN, IMAGE),
+        net(
+            "h = torch.flatten(self.body(x))  #> h = self.body(x).flatten(1)\nreturn self.fc(h)",
+            CNN,
+            IMAGE,
+        ),
         SHAPE,
         fix="torch.flatten(self.body(x), 1)",
     ),
@@ -136,12 +149,17 @@ FAULTS = {
         fix="self.w[..., None, None]",
     ),
     "an index drops the axis": Fault(
-        net("first = x[:, 0]  #> first = x[:, :1]\nreturn torch.cat([first, x], 1)", inputs=SEQUENCE),
+        net(
+            "first = x[:, 0]  #> first = x[:, :1]\nreturn torch.cat([first, x], 1)", inputs=SEQUENCE
+        ),
         SHAPE,
         fix="x[:, :1]",
     ),
     "joined along the wrong axis": Fault(
-        net("h = torch.cat([x, x])  #> h = torch.cat([x, x], 1)\nreturn self.fc(h)", "self.fc = nn.Linear(8, 2)"),
+        net(
+            "h = torch.cat([x, x])  #> h = torch.cat([x, x], 1)\nreturn self.fc(h)",
+            "self.fc = nn.Linear(8, 2)",
+        ),
         SHAPE,
         fix="dim=1",
     ),
@@ -176,7 +194,10 @@ FAULTS = {
         fix=None,
     ),
     "layers that disagree": Fault(
-        net("h = self.up(x).relu()\nreturn self.fc(h)  #> return h", f"{FC}\nself.up = nn.Linear(4, 6)"),
+        net(
+            "h = self.up(x).relu()\nreturn self.fc(h)  #> return h",
+            f"{FC}\nself.up = nn.Linear(4, 6)",
+        ),
         SHAPE,
         says="`linear` in `up`",
         fix=None,
@@ -194,10 +215,9 @@ FAULTS = {
     ),
     "longer than the position table": Fault(
         net(
-            "return x + self.pos[: x.shape[1]]",
+            "return x + self.pos[: x.shape[1]]  #> return x[:, :5] + self.pos",
             "self.pos = nn.Parameter(torch.ones(5, 4))",
             "torch.randn(2, 7, 4)",
-            twin=SEQUENCE,
         ),
         SHAPE,
         says="the sizes are 7 and 5",
@@ -215,7 +235,11 @@ FAULTS = {
         fix=None,
     ),
     "an id shifted out of range": Fault(
-        net("ids = x + 1  #> ids = x\nreturn self.e(ids)", "self.e = nn.Embedding(10, 4)", "torch.tensor([9])"),
+        net(
+            "ids = x + 1  #> ids = x\nreturn self.e(ids)",
+            "self.e = nn.Embedding(10, 4)",
+            "torch.tensor([9])",
+        ),
         "error index-range",
         says="the id 10",
         fix=None,
@@ -255,7 +279,51 @@ FAULTS = {
     "a broadcast that fails later": pair(
         "h = self.head(x) + y  #> h = self.head(x)[:, 0] + y\nreturn torch.stack([h, y])", SHAPE
     ),
-}  # fmt: skip
+    "heads not moved": Fault(
+        net(
+            """
+            q = x.view(2, 5, 2, 2).transpose(1, 2)
+            k = x.view(2, 5, 2, 2)  #> k = q
+            return q @ k.transpose(-2, -1)
+            """,
+            inputs=SEQUENCE,
+        ),
+        SHAPE,
+        fix=".transpose(1, 2)",
+    ),
+    "an axis that is gone": Fault(
+        net(
+            "h = x.squeeze()  #> h = x[..., 0]\nreturn self.fc(h).softmax(1)",
+            FC,
+            "torch.ones(1, 4, 1)",
+        ),
+        SHAPE,
+        says="needs an axis 1",
+        fix="x.squeeze(2)",
+    ),
+    "the last sample for the last step": pair(
+        "last = x[-1]  #> last = x[:, -1]\nreturn F.cross_entropy(last, y)",
+        SHAPE,
+        "(2, 5, 4), torch.ones(2).long()",
+        fix="x[:, -1]",
+    ),
+    "a residual that shrank": Fault(
+        net("h = self.conv(x)\nreturn h + x  #> return h", "self.conv = nn.Conv2d(3, 3, 3)", IMAGE),
+        SHAPE,
+        says="(2, 3, 8, 8) becomes (2, 3, 6, 6)",
+        fix=None,
+    ),
+    "a position": Fault(
+        net(
+            "i = torch.arange(x.shape[1])  #> i = x[0, :, 0].long() * 0\nreturn x + self.e(i)",
+            "self.e = nn.Embedding(3, 4)",
+            SEQUENCE,
+        ),
+        "error index-range",
+        says="the position 4, but has only 3 rows",
+        fix=None,
+    ),
+}
 
 HEALTHY = {
     "all pairs": "return y[:, None] - y",
