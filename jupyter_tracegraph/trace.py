@@ -11,10 +11,11 @@ from .capture.options import MAX_OPS
 from .diagnose import diagnose
 from .graph import Finding, Graph, PassError, TracegraphError
 from .graph.diff import Diff
+from .graph.units import counted
 from .passes import Check, Pass, as_code, as_pass
 from .passes.changes import changes
 from .passes.origin import Target
-from .passes.pipeline import Pipeline, warn_stale
+from .passes.pipeline import Look, Pipeline, warn_stale
 from .passes.signature import parse_dynamic
 from .passes.stage import Stage
 
@@ -238,14 +239,14 @@ class Trace(Displayed):
         fx.GraphModule it is given or returns a new one.
         """
         steps = [as_pass(step) for step in passes]
-        current = self._up_to_date()
+        current = self._up_to_date("read")
         for step in steps:
             current = current._followed_by(current._built().then(step))
         return current
 
     def refresh(self) -> bool:
         """Rebuild this stage and those before it if the weights have changed. True if they had."""
-        return self._rebuild(thorough=True)
+        return self._rebuild("run")
 
     @property
     def generation(self) -> int:
@@ -281,7 +282,7 @@ class Trace(Displayed):
         It shares unchanged parameters with the original: deepcopy it before you train it.
         """
         stage = self.lower()
-        stage._rebuild(thorough=False)
+        stage._rebuild("glance")
         return stage._built().own_module
 
     @property
@@ -349,21 +350,21 @@ class Trace(Displayed):
         stage = f" after {self.name}" if self.passes else ", lowered" if self._stage else ""
         loud = sum(finding.severity != "info" for finding in self.findings)
         state = ", failed" if self.graph.failure else f", {loud} to look at" if loud else ""
-        return f"<Trace of {self.graph.name}{stage}: {self.op_count} ops{state}>"
+        return f"<Trace of {self.graph.name}{stage}: {counted(self.op_count, 'op')}{state}>"
 
     def _built(self) -> Stage:
         assert self._stage is not None
         return self._stage
 
-    def _up_to_date(self) -> "Trace":
+    def _up_to_date(self, look: Look) -> "Trace":
         just_lowered = self._stage is None and self._lowered is None
         current = self.lower()
         if not just_lowered:
-            current.refresh()
+            current._rebuild(look)
         return current
 
     def _stage_to_export(self) -> Stage:
-        return self._stage or self._up_to_date()._built()
+        return self._stage or self._up_to_date("run")._built()
 
     def _followed_by(self, stage: Stage) -> "Trace":
         following = Trace(stage.graph, ())
@@ -375,11 +376,11 @@ class Trace(Displayed):
         self._stage, self.graph, self.output = stage, stage.graph, stage.output
         self.findings = stage.findings(diagnose(stage.graph))
 
-    def _rebuild(self, *, thorough: bool) -> bool:
+    def _rebuild(self, look: Look) -> bool:
         stages = self.stages[1:] or tuple(filter(None, [self._lowered]))
         if self._pipeline is None or not stages:
             return False
-        stage = self._pipeline.current(thorough=thorough)
+        stage = self._pipeline.current(look)
         if stages[-1]._built().baseline is stage.baseline:
             return False
         for later in stages:

@@ -70,8 +70,7 @@ def doubted(
 ) -> Iterator[Limit]:
     """A limit for each assumption that matters: the graph is tried at a size that breaks it."""
     example = sizes_of(axes, baseline.example.inputs)
-    ops = [node for node in baseline.tape.graph.nodes if node.kind == "op"]
-    cost = sum(info.nbytes for node in ops for info in node.outputs)
+    cost = baseline.tape.activation_bytes
     results: dict[tuple[str, int], bool] = {}
     for assumption in sorted(dict.fromkeys(assumptions), key=lambda a: not a.by_python):
         if len(results) >= _MAX_PROBES and not assumption.by_python:

@@ -72,6 +72,11 @@ class Original:
             tensor.detach().to(options.dtype if tensor.is_floating_point() else None, copy=True)
             for _, tensor in call.inputs()
         ]
+        self.on_meta = any(
+            t.is_meta for t in (*inputs, *[p for r in roots.values() for p in r.parameters()])
+        )
+        # The inputs before a what-if cast them.
+        self.given = tuple((tensor.device, tensor.dtype) for _, tensor in call.inputs())
         self.input_names = tuple(name for name, _ in call.inputs())
         # Inference tensors cannot be traced, and the mode changes no result.
         self.call = _with_inputs(dataclasses.replace(call, inference=False), inputs)
@@ -108,6 +113,13 @@ class Original:
                 item.clear()
                 (item.update if isinstance(item, dict) else item.extend)(old)
 
+    @contextlib.contextmanager
+    def running(self, call: Call) -> Iterator[None]:
+        """For running the model with nothing recorded."""
+        repairs = repairing() if self.options.keep_going else contextlib.nullcontext()
+        with self.untouched(guard=True), call.context(), _eagerly(), repairs:
+            yield
+
     def tape(self, call: Call) -> Tape:
         with self.untouched(guard=False):
             return record_tape(call, self._recording, self.roots.values())
@@ -124,14 +136,13 @@ class Original:
         call = _with_inputs(self.call, inputs)
         if seed is not None:
             call = dataclasses.replace(call, random=_seeded(seed))
+        if self.on_meta:
+            return self._run_without_values(name, call, inputs)
         args, kwargs = call.fresh()
         given = [tensor for _, tensor in trees.leaves((args, kwargs))]
-        with contextlib.ExitStack() as stack:
-            stack.enter_context(self.untouched(guard=True))
-            stack.enter_context(call.context())
+        with self.running(call):
             buffers = {name: tensor.detach().clone() for name, tensor in self._state()}
-            with repairing() if self.options.keep_going else contextlib.nullcontext(), _eagerly():
-                output = call.model(*args, **kwargs)
+            output = call.model(*args, **kwargs)
             before: dict[Any, torch.Tensor] = {**buffers, **dict(enumerate(inputs))}
             written: dict[Any, torch.Tensor] = {
                 key: tensor.detach().clone()
@@ -140,6 +151,15 @@ class Original:
             }
             outputs = tuple((path, t.detach().clone()) for path, t in trees.leaves(output))
             return Sample(name, call, tuple(inputs), outputs, hollow(output), written)
+
+    def _run_without_values(self, name: str, call: Call, inputs: Sequence[torch.Tensor]) -> Sample:
+        """The recorder gets past the checks of values that stop a plain run on the meta device."""
+        with self.untouched(guard=False):
+            recording = record(call, self._recording)
+        if recording.error is not None:
+            raise recording.error
+        output = recording.output
+        return Sample(name, call, tuple(inputs), tuple(trees.leaves(output)), hollow(output), {})
 
     def inner(self, sample: Sample, values: Collection[Value]) -> dict[Value, torch.Tensor]:
         """The tensors that the model makes on the way, for one sample."""

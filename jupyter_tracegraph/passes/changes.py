@@ -12,13 +12,17 @@ from .weights import same_tensor
 def changes(a: Stage | Graph, b: Stage | Graph) -> Diff:
     """Either side may be the eager graph. Nodes are paired by the eager op that they come from."""
     first, second = (side.graph if isinstance(side, Stage) else side for side in (a, b))
-    # Stages are run without gradients, and ATen spells its arguments in its own way.
+    # Stages are run without gradients, and ATen spells and orders its arguments in its own way.
     mixed = isinstance(a, Stage) != isinstance(b, Stage)
-    ignore = ("requires_grad", "arguments", "autocast") if mixed else ()
+    ignore = ("requires_grad", "arguments", "inputs", "autocast") if mixed else ()
     found = diff(first, second, (_eager_ops(a), _eager_ops(b)), ignore)
     if isinstance(a, Stage) and isinstance(b, Stage):
         return _with_new_values(found, a, b)
-    return found
+    kept = [
+        c._replace(fields=tuple(d for d in c.fields if d.field not in ignore))
+        for c in found.changed
+    ]
+    return dataclasses.replace(found, changed=tuple(change for change in kept if change.fields))
 
 
 def _eager_ops(side: Stage | Graph) -> Sequence[Address | None]:

@@ -43,7 +43,10 @@ class Pass:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if args and isinstance(args[0], fx.GraphModule):
-            return self.configure(*args[1:], **kwargs).run(args[0])
+            shapes.refresh(args[0])
+            result = self.configure(*args[1:], **kwargs).run(args[0])
+            args[0].recompile()
+            return args[0] if result is None else result
         return self.configure(*args, **kwargs)
 
     def configure(self, *args: Any, **kwargs: Any) -> "Pass":
@@ -64,18 +67,13 @@ class Pass:
         return dataclasses.replace(self, options={n: chosen[n] for n in known if n in chosen})
 
     def run(self, gm: fx.GraphModule) -> Any:
-        """Run it on a graph. A built-in edits the graph in place, and returns it."""
+        """Run it on a graph whose shapes are current. A built-in edits it in place."""
         if missing := [
             p.name for p in self.parameters if p.required and p.name not in self.options
         ]:
             example = ", ".join(f"{name}=..." for name in missing)
             raise PassError(f"{self.name} needs options: write {self.name}({example}).")
-        shapes.refresh(gm)
-        result = self.function(gm, **self.options)
-        if result is not None:
-            return result
-        gm.recompile()
-        return gm
+        return self.function(gm, **self.options)
 
     @functools.cached_property
     def parameters(self) -> tuple[Parameter, ...]:

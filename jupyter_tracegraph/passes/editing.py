@@ -51,9 +51,12 @@ def add_weight(
     gm: fx.GraphModule, before: fx.Node, name: str, tensor: torch.Tensor, *, parameter: bool
 ) -> fx.Node:
     """Store a tensor under `name`, or a name like it if that is taken, and return its node."""
-    read = {node.target for node in gm.graph.find_nodes(op="get_attr", sort=False)}
-    called = tuple(f"{node.target}." for node in gm.graph.find_nodes(op="call_module"))
-    name = free_name(gm, name, lambda taken: taken not in read and not taken.startswith(called))
+
+    def spare(taken: str) -> bool:
+        called = tuple(f"{node.target}." for node in gm.graph.find_nodes(op="call_module"))
+        return not (taken.startswith(called) or gm.graph.find_nodes(op="get_attr", target=taken))
+
+    name = free_name(gm, name, spare)
     tensor = tensor.detach()
     if parameter:
         tensor = torch.nn.Parameter(tensor, requires_grad=tensor.is_floating_point())

@@ -1,12 +1,12 @@
 """Runs a graph node by node, leaving its weights as they were."""
 
-import contextlib
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import fx
 
+from . import torch_private
 from .ops import ASSERTS, op_name, overwritten
 from .runnable import Following, Home, inherited_options
 from .weights import attribute, same_tensor
@@ -25,6 +25,19 @@ class NodeError(Exception):
         return op_name(self.node) in ASSERTS
 
 
+class Run(NamedTuple):
+    """What a graph did with one sample."""
+
+    outputs: Sequence[torch.Tensor] = ()
+    # The weights, by attribute, and the inputs, by index, that it changed. None if not known.
+    written: Mapping[str | int, torch.Tensor] | None = None
+    error: Exception | None = None
+
+    @property
+    def tripped(self) -> bool:
+        return isinstance(self.error, NodeError) and self.error.tripped
+
+
 class Execution(Following):
     """`visit(node, result)` is called after each node; `current` is the one that is running."""
 
@@ -33,6 +46,7 @@ class Execution(Following):
     ) -> None:
         super().__init__(gm, home, inherited_options(gm))
         self.current: fx.Node | None = None
+        self.results: Any = None
         self._visit = visit
 
     def run_node(self, n: fx.Node) -> Any:
@@ -45,23 +59,33 @@ class Execution(Following):
             self._visit(n, result)
         return result
 
+    def attempt(self, inputs: Sequence[torch.Tensor]) -> Run:
+        """Run the graph, note what it writes, and undo its writes to the weights."""
+        with torch_private.unobserved():
+            state: dict[Any, torch.Tensor] = {**_mutable(self.module), **dict(enumerate(inputs))}
+            before = {key: tensor.detach().clone() for key, tensor in state.items()}
+        written = {}
+        try:
+            self.results = self.run(*inputs)
+            with torch_private.unobserved():
+                outputs = [r.clone() if isinstance(r, torch.Tensor) else r for r in self.results]
+        except NodeError as error:
+            return Run(error=error)
+        finally:
+            with torch_private.unobserved():
+                for key, tensor in state.items():
+                    if not same_tensor(tensor, before[key]):
+                        written[key] = tensor.detach().clone()
+                        if isinstance(key, str):
+                            tensor.data.copy_(before[key])
+        return Run(outputs, written)
 
-@contextlib.contextmanager
-def state_restored(gm: fx.GraphModule) -> Iterator[dict[str, torch.Tensor]]:
-    """Undo what a run writes to the weights. The dict is then filled with what it wrote."""
+
+def _mutable(gm: Any) -> dict[str, torch.Tensor]:
     targets = [str(node.target) for node in overwritten(gm) if node.op == "get_attr"]
     for node in gm.graph.find_nodes(op="call_module"):
         targets += [name for name, _ in attribute(gm, node.target).named_buffers(node.target)]
-    tensors = {t: item for t in targets if isinstance(item := attribute(gm, t), torch.Tensor)}
-    before = {target: tensor.detach().clone() for target, tensor in tensors.items()}
-    changed: dict[str, torch.Tensor] = {}
-    try:
-        yield changed
-    finally:
-        for target, tensor in tensors.items():
-            if not same_tensor(tensor, before[target]):
-                changed[target] = tensor.detach().clone()
-                tensor.data.copy_(before[target])
+    return {t: item for t in targets if isinstance(item := attribute(gm, t), torch.Tensor)}
 
 
 def as_taken(gm: fx.GraphModule, tensors: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:

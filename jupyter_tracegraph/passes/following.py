@@ -34,6 +34,16 @@ _LITERALS = {
 }
 
 
+class Untraceable(PassError):
+    """A recorded call cannot be traced."""
+
+    def __init__(self, node: Node, why: str) -> None:
+        super().__init__(
+            f"{node.name or node.op}{f' in {node.module}' if node.module else ''}: {why}"
+        )
+        self.source = node.source
+
+
 class Follower(TorchFunctionMode):
     """One attempt at tracing. With `freeze`, every value that goes to Python is frozen."""
 
@@ -85,7 +95,10 @@ class Follower(TorchFunctionMode):
         for step in self._tape.steps:
             args, kwargs = fetch((step.args, step.kwargs))
             with self._stamped(self._origin(step.node)), _autocast(*step.autocast):
-                result = self._run(step, step.function, args, kwargs)
+                try:
+                    result = self._run(step, step.function, args, kwargs)
+                except Exception as error:
+                    raise Untraceable(step.node, f"{type(error).__name__}: {error}") from error
                 for index, tensor in enumerate(results_of(step.function, args, kwargs, result)):
                     known[Ref(step.node.id, index)] = tensor
                     self._fix_sizes(step.node, tensor, step.node.outputs[index].shape)
@@ -99,9 +112,7 @@ class Follower(TorchFunctionMode):
             candidate = graph.nodes[inner.node].outputs[inner.output :][:1]
             if any((c.storage, c.shape) == (info.storage, info.shape) for c in candidate):
                 return known[inner] if inner in known else self._outside(inner, known)
-        raise PassError(
-            f"{node.name or node.op} at {node.source} is made by code that is not torch's"
-        )
+        raise Untraceable(node, "it is not a call that can be made again")
 
     def _fix_sizes(self, node: Node, tensor: torch.Tensor, recorded: torch.Size) -> None:
         for size, seen in zip(tensor.shape, recorded, strict=True):

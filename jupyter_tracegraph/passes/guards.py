@@ -1,13 +1,13 @@
 """Where a tensor's value went to Python, the graph keeps the recorded answer behind a guard."""
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 import torch
 from torch import fx
 
-from ..graph import Node
+from ..graph import Node, Source
 from .check import TOLERANCES, Limit
 from .editing import prune
 from .ops import aten, downstream, is_random, overwritten
@@ -73,8 +73,11 @@ def size_limit(found: Origin) -> Limit:
     return Limit("guard", _WHY["size"], found.source, found.address)
 
 
-def settle(gm: fx.GraphModule) -> list[Limit]:
-    """Drop the guards that hold on every call, and return a limit for each of the others."""
+def settle(gm: fx.GraphModule, asserting: Collection[Source | None]) -> list[Limit]:
+    """Drop the guards that hold on every call, and return a limit for each of the others.
+
+    At the lines in `asserting`, the model itself raises where the guard trips.
+    """
     mutable = overwritten(gm)
     varying = downstream(
         gm,
@@ -94,6 +97,9 @@ def settle(gm: fx.GraphModule) -> list[Limit]:
             prune(gm, holds)
         elif found := origin(node):
             why = next(text for text in _WHY.values() if str(message).endswith(text))
+            if why == _WHY["branch"] and found.source in asserting:
+                node.update_arg(1, f"The model's own check at {found.source} fails.")
+                continue
             limit = Limit("guard", why, found.source, found.address)
             node.meta["limit"] = limits.setdefault((why, found.source), limit)
     return list(limits.values())

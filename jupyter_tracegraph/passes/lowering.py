@@ -14,11 +14,12 @@ from ..capture import frames
 from ..graph import PassError, Source
 from . import axes as free_axes
 from . import guards, program, shapes, signature, torch_private
+from .assertions import asserting_lines
 from .axes import Assumption
 from .baseline import Baseline, Sample
 from .check import Limit
 from .editing import prune
-from .following import Follower, varying_nodes
+from .following import Follower, Untraceable, varying_nodes
 from .ops import is_pure
 from .origin import origin
 from .outputs import Output
@@ -58,7 +59,8 @@ def lower(baseline: Baseline, axes: Axes) -> Stage:
             stage = _attempt(baseline, way, free, others, limits + pins)
         except Exception as error:
             text = str(error).strip().partition("\n")[0]
-            reasons.append((_line_of(error, baseline), f"{type(error).__name__}: {text}"))
+            kind = "" if isinstance(error, PassError) else f"{type(error).__name__}: "
+            reasons.append((_line_of(error, baseline), kind + text))
             continue
         if stage.check.ok or not stage.check.compared and stage.graph.failure is None:
             return stage
@@ -99,6 +101,8 @@ def _all_pinned(
 
 def _line_of(error: Exception, baseline: Baseline) -> Source | None:
     """The innermost line of the model in a traceback, which may go on into other libraries."""
+    if isinstance(error, Untraceable):
+        return error.source
     files = {node.source.file for node in baseline.tape.graph.nodes if node.source}
     sources, found = frames.Sources(), baseline.original.call.source
     for cause in frames.causes(error):
@@ -127,7 +131,7 @@ def _attempt(
 
     gm = traced.gm
     gm.meta["limits"] = (*limits, *gm.meta["limits"], *_frozen_results(baseline, axes, others))
-    stage = Stage.build(fork(gm), baseline, axes, baseline.same_size)
+    stage = Stage.build(fork(gm, compiled=False), baseline, axes, baseline.same_size)
     if not any(axes) or not stage.check.ok:
         return stage
     return _with_other_sizes(stage, traced, [*others, at], sizes_of(axes, at.inputs))
@@ -223,8 +227,8 @@ def _trace(baseline: Baseline, way: Way, axes: Axes, at: Sample) -> Traced:
         gm = program.flat_graph(
             exported, tape, follower.origins, original.input_names, len(at.outputs)
         )
-    limits = [*guards.settle(gm), *follower.limits]
-    shapes.trust(gm)
+    limits = [*guards.settle(gm, asserting_lines(original, baseline.tape)), *follower.limits]
+    shapes.trust(gm, *gm.graph.nodes)
     prune(gm, *[node for node in gm.graph.nodes if is_pure(node) and not shapes.is_tensor(node)])
     gm.meta.update(
         form="original",
@@ -238,7 +242,7 @@ def _trace(baseline: Baseline, way: Way, axes: Axes, at: Sample) -> Traced:
         for axis, label in named.items():
             if isinstance(torch_private.expression(node.meta["val"].shape[axis]), int):
                 about = [a for a in assumptions if label in map(str, a.condition.free_symbols)]
-                fixed[label] = about[-1].source if about else original.call.source
+                fixed[label] = (about[-1].source if about else None) or original.call.source
     return Traced(gm, assumptions, fixed)
 
 

@@ -1,8 +1,9 @@
 """What is known about ATen ops: which are random, which write, and which return views."""
 
+import functools
 import operator
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 import torch
 from torch import fx
@@ -58,19 +59,42 @@ def short_name(function: Any) -> str:
     return _SHORT_NAMES.get(name, name)
 
 
+class _Declared(NamedTuple):
+    names: tuple[str, ...]
+    defaults: Mapping[str, Any]
+    aliased: tuple[str, ...]
+    written: tuple[str, ...]
+    returns: bool
+
+
+@functools.cache
+def _declared(op: Any) -> _Declared:
+    """What an op's schema says, which is slow to read."""
+    found = schema(op).arguments
+    return _Declared(
+        tuple(a.name for a in found),
+        {a.name: a.default_value for a in found if a.has_default_value()},
+        tuple(a.name for a in found if a.alias_info),
+        tuple(a.name for a in found if a.is_write),
+        bool(schema(op).returns),
+    )
+
+
 def arguments(node: fx.Node) -> dict[str, Any]:
     """The arguments of an ATen op by name, with defaults filled in. Empty for other nodes."""
     if not is_overload(node.target):
         return {}
-    declared = schema(node.target).arguments
-    defaults = {a.name: a.default_value for a in declared if a.has_default_value()}
-    given = dict(zip([a.name for a in declared], node.args, strict=False))
-    return {**defaults, **given, **node.kwargs}
+    declared = _declared(node.target)
+    return {
+        **declared.defaults,
+        **dict(zip(declared.names, node.args, strict=False)),
+        **node.kwargs,
+    }
 
 
 def set_argument(node: fx.Node, name: str, value: Any) -> None:
     """Change one argument of an ATen op, whether it was passed by position or by name."""
-    position = [a.name for a in schema(node.target).arguments].index(name)
+    position = _declared(node.target).names.index(name)
     if position < len(node.args):
         node.update_arg(position, value)
     else:
@@ -107,11 +131,11 @@ def written(node: fx.Node) -> list[fx.Node]:
         in_place = name.endswith("_") or name == "embedding" or "out" in node.kwargs or switched
         return [] if known and not in_place else node.all_input_nodes
     given = arguments(node)
-    names = [a.name for a in schema(node.target).arguments if a.alias_info and a.is_write]
+    names = list(_declared(node.target).written)
     updates = given.get("training") or given.get("use_input_stats")
     if updates and "functional" not in str(node.target):
         names += ["running_mean", "running_var"]
-    return nodes_in([given.get(name) for name in names])
+    return nodes_in([given.get(name) for name in names]) if names else []
 
 
 def is_pure(node: fx.Node) -> bool:
@@ -120,7 +144,7 @@ def is_pure(node: fx.Node) -> bool:
         return True
     return (
         is_overload(node.target)
-        and bool(schema(node.target).returns)
+        and _declared(node.target).returns
         and "c10d" not in str(node.target)
         and not is_random(node)
         and not written(node)
@@ -163,4 +187,4 @@ def _viewed(node: fx.Node) -> list[fx.Node]:
     if not is_overload(node.target) or op_name(node) in _UNDECLARED_VIEWS:
         return node.all_input_nodes
     given = arguments(node)
-    return nodes_in([given.get(a.name) for a in schema(node.target).arguments if a.alias_info])
+    return nodes_in([given.get(name) for name in _declared(node.target).aliased])

@@ -1,22 +1,31 @@
 """What all the stages of one trace share: the lowered graph, kept up to date with the weights."""
 
+import inspect
 import sys
 import warnings
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
 from ..capture import Call, Options, Recording, frames, trees
+from ..capture.torch_private import MODULE_ATTRIBUTES, version
 from ..graph import Graph, PassError
 from ..graph.align import spelled
 from .baseline import Baseline, Original
 from .check import gap
 from .following import varying_nodes
 from .lowering import lower
-from .signature import Axes
+from .signature import Axes, plain_values
 from .stage import Stage
 from .tape import Tape
 from .weights import fingerprint, named_tensors
+
+# How closely to look for changes: sample each weight, read all weights and attributes, or also run
+# the model, which finds a change in anything that it depends on.
+Look = Literal["glance", "read", "run"]
+
+# A run that makes fewer bytes of activations than this is too quick to be worth sparing.
+_SMALL_RUN = 1 << 24
 
 
 class StaleWeightsWarning(UserWarning):
@@ -37,16 +46,15 @@ class Pipeline:
     def __init__(self, call: Call, options: Options, axes: Axes, recording: Recording) -> None:
         self.call, self.options, self._axes, self._recording = call, options, axes, recording
         self._lowered: Stage | None = None
-        self._state: Any = None
-        self._glimpse = 0
+        # What each depth of look saw when the lowered stage was last known to be current.
+        self._seen: dict[Look, Any] = {}
 
-    def current(self, *, thorough: bool = True) -> Stage:
-        """The lowered stage for the weights as they are now.
-
-        A thorough look runs the model and reads every weight; a quick one samples each weight.
-        """
-        old, glimpse = self._lowered, self._sample_weights()
-        if old is not None and not thorough and glimpse == self._glimpse:
+    def current(self, look: Look = "run") -> Stage:
+        """The lowered stage for the model as it is now."""
+        old = self._lowered
+        if old is not None and look == "read" and old.baseline.tape.activation_bytes < _SMALL_RUN:
+            look = "run"
+        if old is not None and look != "run" and self._look(look, old) == self._seen[look]:
             return old
         with torch.inference_mode(False):
             roots = self._recording.roots
@@ -55,22 +63,28 @@ class Pipeline:
                 tape = original.tape(original.call)
                 state = (fingerprint(tape.weights.values()), list(map(spelled, tape.graph.nodes)))
                 self._require_same_graph(tape.graph)
-                if old is None or state != self._state:
+                if old is None or state != self._seen["run"]:
                     generation = old.baseline.generation + 1 if old else 0
                     self._lowered = lower(_baseline(original, tape, generation), self._axes)
-        self._state, self._glimpse = state, glimpse
+        assert self._lowered is not None
+        self._seen = {"run": state}
+        self._seen["glance"] = self._look("glance", self._lowered)
+        self._seen["read"] = self._look("read", self._lowered)
         if old is None and self._has_moved(tape):
             warn_stale(
                 f"{tape.graph.name} no longer gives the traced output, so its weights have "
                 "changed. Passes and exports use the current ones."
             )
-        assert self._lowered is not None
         return self._lowered
 
-    def _sample_weights(self) -> int:
-        roots = self._recording.roots.values()
+    def _look(self, look: Look, lowered: Stage) -> Any:
+        roots, tape = self._recording.roots.values(), lowered.baseline.tape
         tensors = [t for root in roots for t in named_tensors(root).values()]
-        return fingerprint([t for t in tensors if not torch.nn.parameter.is_lazy(t)], sampled=True)
+        tensors += [t for i, t in tape.weights.items() if tape.graph.nodes[i].kind == "constant"]
+        tensors = [t for t in tensors if not torch.nn.parameter.is_lazy(t)]
+        if look == "glance":
+            return fingerprint(tensors, sampled=True), list(map(version, tensors))
+        return fingerprint(tensors), [_settings(m) for root in roots for m in root.modules()]
 
     def _has_moved(self, tape: Tape) -> bool:
         then, now = (trees.leaves(r.output) for r in (self._recording, tape.recording))
@@ -102,6 +116,19 @@ class Pipeline:
                 f"The graph of {now.name} has changed since it was traced: where it ran {old}, it "
                 f"now runs {new}. {again}"
             )
+
+
+def _settings(module: torch.nn.Module) -> Any:
+    """A module's code, hooks and attributes, which decide its graph along with its weights."""
+    forward = inspect.getattr_static(type(module), "forward")
+    found: list[Any] = [getattr(forward, "__code__", None), type(module)]
+    for name, item in vars(module).items():
+        if name.endswith("hooks"):
+            found.append(list(item or ()))
+        elif name not in MODULE_ATTRIBUTES:
+            inside = getattr(item, "__dict__", None) if not callable(item) else None
+            found.append((name, id(item), repr(list(plain_values([item, inside], "")))))
+    return found
 
 
 def _baseline(original: Original, tape: Tape, generation: int) -> Baseline:

@@ -14,7 +14,7 @@ from torch import fx, nn
 
 from ..capture.tensors import is_dense
 from ..graph import Node, PassError
-from . import dialect, torch_private
+from . import dialect, recurrent, torch_private
 from .following import STAMP
 from .ops import aten
 from .origin import Origin
@@ -73,7 +73,8 @@ def export(module: nn.Module, inputs: Sequence[torch.Tensor], axes: Axes) -> "Ex
         if named:
             shapes[tensor] = dict.fromkeys(named, torch.export.Dim.AUTO)
     dynamic = shapes.dynamic_shapes(module, copies) if any(axes) else None
-    return torch.export.export(module, copies, dynamic_shapes=dynamic, strict=False)
+    with recurrent.any_length():
+        return torch.export.export(module, copies, dynamic_shapes=dynamic, strict=False)
 
 
 def functional_program(
@@ -85,7 +86,8 @@ def functional_program(
         if isinstance(region, fx.GraphModule) and _is_autocast_region(program.graph_module, region):
             # Run node by node, so that the ops inside keep their stamps when they are inlined.
             region.forward = functools.partial(_interpret, region)
-    return program.run_decompositions({})
+    with recurrent.any_length():
+        return program.run_decompositions({})
 
 
 def _interpret(region: fx.GraphModule, *args: Any) -> Any:

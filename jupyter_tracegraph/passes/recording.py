@@ -10,7 +10,7 @@ from torch import fx, nn
 from ..capture import Call, Options, record, trees
 from ..graph import Graph, Group, Node, Ref, TensorInfo
 from .baseline import Baseline
-from .execution import Execution, NodeError, as_taken, state_restored
+from .execution import Execution, NodeError, Run, as_taken
 from .ops import op_name
 from .origin import Value, holds, origin
 from .runnable import Home
@@ -27,6 +27,7 @@ class Recorded(NamedTuple):
     # Where in `graph` each fx node's tensor is.
     refs: Mapping[fx.Node, Ref]
     sketches: Mapping[fx.Node, torch.Tensor]
+    run: Run | None
 
     def seen(self) -> dict[str, Sequence[TensorInfo]]:
         found: dict[str, Sequence[TensorInfo]] = {}
@@ -39,12 +40,13 @@ class _Shell(nn.Module):
     def __init__(self, gm: fx.GraphModule, execution: Execution) -> None:
         super().__init__()
         self.gm, self.execution = gm, execution
+        self.runs: list[Run] = []
 
     def forward(self, *tensors: torch.Tensor) -> Any:
-        try:
-            return self.execution.run(*tensors)
-        except NodeError as error:
-            raise error.error from None
+        self.runs.append(self.execution.attempt(tensors))
+        if isinstance(error := self.runs[-1].error, NodeError):
+            raise error.error
+        return self.execution.results
 
 
 def record_graph(gm: fx.GraphModule, baseline: Baseline) -> Recorded:
@@ -73,11 +75,14 @@ def record_graph(gm: fx.GraphModule, baseline: Baseline) -> Recorded:
     execution = Execution(gm, Home.of(gm, inputs), visit)
     given = baseline.original.options
     options = Options(device=given.device, values=given.values, profile=given.profile)
-    with baseline.example.randomness(), state_restored(gm):
-        graph = record(Call.of(_Shell(gm, execution), inputs), options, watch).graph
+    shell = _Shell(gm, execution)
+    with baseline.example.randomness():
+        graph = record(Call.of(shell, inputs), options, watch).graph
     if graph.failure and execution.current:
         owners[graph.failure.node] = execution.current
-    return Recorded(graph, owners, refs, sketches)
+    # A simulated device is no place to take results from, and the recorder has none on meta.
+    real = shell.runs and not {"simulated", "fake"} & graph.options.keys()
+    return Recorded(graph, owners, refs, sketches, shell.runs[-1] if real else None)
 
 
 def distance(got: torch.Tensor | None, wanted: torch.Tensor | None) -> float | None:

@@ -69,7 +69,7 @@ def inherited_options(gm: fx.GraphModule) -> dict[str, tuple[str, ...]]:
 class Input(NamedTuple):
     name: str
     shape: torch.Size
-    # What the model took, and what the graph takes, if a pass has made those differ.
+    # What the model took, and what the graph takes, if a pass or a what-if has made those differ.
     original: tuple[torch.device, torch.dtype]
     converted: tuple[torch.device, torch.dtype]
 

@@ -18,12 +18,12 @@ from .execution import NodeError
 from .ops import op_name
 from .origin import describe, holds, origin
 from .outputs import output_for, returned
-from .weights import fork, unshared_on_write
+from .weights import drop_unread, fork, unshared_on_write
 
 
 def run_pass(step: Pass, before: fx.GraphModule, history: Sequence[str]) -> fx.GraphModule:
     """The graph that `step` makes of `before`, which stays as it is."""
-    given, random = fork(before), RandomState()
+    given, random = fork(before, compiled=not step.is_builtin), RandomState()
     modules: list[nn.Module] = [given]
     try:
         with contextlib.nullcontext() if step.is_builtin else unshared_on_write(modules):
@@ -45,7 +45,9 @@ def run_pass(step: Pass, before: fx.GraphModule, history: Sequence[str]) -> fx.G
     try:
         _settle(gm, before)
         gm.graph.lint()
-        result = fork(gm)
+        # A user's pass may have kept hold of its graph, and could change it later.
+        result = gm if step.is_builtin else fork(gm, compiled=False)
+        drop_unread(result)
     except Exception as error:
         raise _left(step, history, f"left a broken graph: {error}") from error
     return result

@@ -11,7 +11,7 @@ import torch
 from torch import fx
 
 from ..graph import TensorInfo
-from . import torch_private
+from . import recurrent, torch_private
 from .weights import attribute
 
 
@@ -46,7 +46,8 @@ def infer(gm: fx.GraphModule, node: fx.Node) -> None:
             node.meta["val"] = torch_private.fake_like(_fake_mode(gm), real)
     else:
         args, kwargs = fx.node.map_arg((node.args, node.kwargs), lambda n: n.meta["val"])
-        with faking(gm):
+        looping = node.target in recurrent.OPS
+        with faking(gm), recurrent.any_length() if looping else contextlib.nullcontext():
             if node.op == "call_module":
                 module = gm.get_submodule(str(node.target))
                 named = [*module.named_parameters(), *module.named_buffers()]
@@ -83,9 +84,9 @@ def refresh(gm: fx.GraphModule, seen: Mapping[str, Sequence[TensorInfo]] | None 
                 node.meta["val"] = fakes[0] if len(fakes) == 1 else tuple(fakes)
 
 
-def trust(gm: fx.GraphModule) -> None:
-    """Take the values that the nodes have as current."""
-    for node in gm.graph.nodes:
+def trust(gm: fx.GraphModule, *nodes: fx.Node) -> None:
+    """Take the values that these nodes have as current, which spares inferring them again."""
+    for node in nodes:
         node.meta["inferred_from"] = _key(gm, node)
 
 

@@ -14,14 +14,14 @@ from . import program, shapes
 from .baseline import Baseline, Sample
 from .check import COARSE, Check, Limit, tolerance_for
 from .definition import Pass
-from .execution import as_taken
+from .execution import Run, as_taken
 from .ops import is_random, op_name, overwritten
 from .origin import describe, matching, origin, own_addresses
 from .recording import mark_values, presented, record_graph
 from .runnable import Home, Input, Interface, Runnable
 from .runner import broken, run_pass
 from .signature import Axes, filled, sizes_of
-from .verification import Run, first_difference, judge, run_elsewhere, run_graph, summarise
+from .verification import first_difference, judge, run_elsewhere, run_graph, summarise
 from .weights import fork, named_tensors, same_tensor, structure
 
 if TYPE_CHECKING:
@@ -59,11 +59,11 @@ class Stage:
         history: tuple[str, ...] = (),
     ) -> "Stage":
         """Run, record and check a graph, which from now on belongs to the stage."""
-        runs = [run_graph(gm, samples[0])]
+        recorded = record_graph(gm, baseline)
+        runs = [recorded.run or run_graph(gm, samples[0])]
         if step is not None and runs[0].error and not runs[0].tripped:
             raise broken(step, history[:-1], runs[0].error)
         runs += [run_graph(gm, sample) for sample in samples[1:]]
-        recorded = record_graph(gm, baseline)
         shapes.refresh(gm, recorded.seen())
         if step is None:
             mark_values(gm, recorded, baseline)
@@ -228,10 +228,10 @@ class Stage:
 
     @functools.cached_property
     def _interface(self) -> Interface:
-        gm, example = self._gm, self.baseline.example
+        gm, example, given = self._gm, self.baseline.example, self.baseline.original.given
         inputs = tuple(
-            Input(name, old.shape, (old.device, old.dtype), (new.device, new.dtype))
-            for name, old, new in zip(self.input_names, example.inputs, self.inputs, strict=True)
+            Input(name, new.shape, old, (new.device, new.dtype))
+            for name, old, new in zip(self.input_names, given, self.inputs, strict=True)
         )
         return Interface(
             self.baseline.signature,

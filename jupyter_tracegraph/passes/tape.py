@@ -46,6 +46,10 @@ class Tape:
     def graph(self) -> Graph:
         return self.recording.graph
 
+    @property
+    def activation_bytes(self) -> int:
+        return sum(info.nbytes for step in self.steps for info in step.node.outputs)
+
 
 def sketch(tensor: torch.Tensor) -> torch.Tensor | None:
     """A few of a tensor's values, evenly spread: enough to tell how far two tensors are apart."""

@@ -29,6 +29,13 @@ def schema(overload: Any) -> torch.FunctionSchema:
     return overload._schema
 
 
+def uncompiled_graph_module() -> fx.GraphModule:
+    """An empty graph module that writes its Python code only if it is called."""
+    from torch.fx._lazy_graph_module import _LazyGraphModule
+
+    return _LazyGraphModule(torch.nn.Module(), fx.Graph(), "Stage")
+
+
 def storage_identity(tensor: torch.Tensor) -> int:
     """The same for all tensors that share memory."""
     return tensor.untyped_storage()._cdata
@@ -120,6 +127,30 @@ def trace_ops(
     if any(is_overload(n.target) and schema(n.target).is_mutable for n in traced.graph.nodes):
         traced = make_fx(torch.func.functionalize(traced), decompositions)(*values)
     return traced
+
+
+@contextlib.contextmanager
+def traced_as(op: Any, shapes: Callable[..., Any]) -> Iterator[None]:
+    """While tracing, call `shapes` in place of a composite op's own code."""
+    from torch._decomp import decomposition_table
+
+    key = torch._C.DispatchKey.CompositeImplicitAutograd
+    places = [(op.py_kernels, key), (decomposition_table, op)]
+    before = [table.get(entry) for table, entry in places]
+
+    def kernel(*args: Any) -> Any:
+        return shapes(*args) if is_traced(args[0]) else op._op_dk(key, *args)
+
+    for table, entry in places:
+        table[entry] = kernel
+    op._dispatch_cache.clear()
+    try:
+        yield
+    finally:
+        for (table, entry), old in zip(places, before, strict=True):
+            del table[entry]
+            table.update({entry: old} if old else {})
+        op._dispatch_cache.clear()
 
 
 class SizeGuard(NamedTuple):

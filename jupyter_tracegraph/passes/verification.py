@@ -11,27 +11,14 @@ from torch import fx
 from ..graph import TracegraphError
 from .baseline import Baseline, Sample
 from .check import Check, Gap, Limit, dense, gap
-from .execution import Execution, NodeError, as_taken, state_restored
+from .execution import Execution, NodeError, Run, as_taken
 from .origin import Value, describe, holds
 from .outputs import Output, returned
 from .runnable import Home
-from .weights import named_tensors, same_tensor
+from .weights import named_tensors
 
 # The running mean of a centred signal is all rounding error, and has no scale of its own.
 _STATE_SCALE = 1e-2
-
-
-class Run(NamedTuple):
-    """What a graph did with one sample."""
-
-    outputs: Sequence[torch.Tensor] = ()
-    # The weights, by attribute, and the inputs, by index, that it changed. None if not known.
-    written: Mapping[str | int, torch.Tensor] | None = None
-    error: Exception | None = None
-
-    @property
-    def tripped(self) -> bool:
-        return isinstance(self.error, NodeError) and self.error.tripped
 
 
 class Verdict(NamedTuple):
@@ -46,16 +33,9 @@ class Verdict(NamedTuple):
 def run_graph(
     gm: fx.GraphModule, sample: Sample, visit: Callable[[fx.Node, Any], None] | None = None
 ) -> Run:
-    before, inputs = as_taken(gm, sample.inputs), as_taken(gm, sample.inputs)
-    try:
-        with sample.randomness(), state_restored(gm) as weights:
-            results = Execution(gm, Home.of(gm, inputs), visit).run(*inputs)
-            outputs = [r.clone() if isinstance(r, torch.Tensor) else r for r in results]
-    except NodeError as error:
-        return Run(error=error)
-    written: dict[Any, torch.Tensor] = {**weights}
-    written |= {i: t for i, t in enumerate(inputs) if not same_tensor(t, before[i])}
-    return Run(outputs, written)
+    inputs = as_taken(gm, sample.inputs)
+    with sample.randomness():
+        return Execution(gm, Home.of(gm, inputs), visit).attempt(inputs)
 
 
 def judge(

@@ -77,7 +77,7 @@ def shared(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.detach().clone()
 
 
-def fork(gm: fx.GraphModule) -> fx.GraphModule:
+def fork(gm: fx.GraphModule, *, compiled: bool = True) -> fx.GraphModule:
     """A copy with its own graph and buffers, and only the weights that the graph reads.
 
     Parameters share memory with those of `gm`, unless the graph writes to them.
@@ -88,7 +88,11 @@ def fork(gm: fx.GraphModule) -> fx.GraphModule:
     graph.output(graph.graph_copy(gm.graph, copies))
     for old, new in copies.items():
         new.meta["custom"] = {"tracegraph": old.name}
-    result = fx.GraphModule(nn.Module(), fx.Graph(), "Stage")
+    result = (
+        fx.GraphModule(nn.Module(), fx.Graph(), "Stage")
+        if compiled
+        else torch_private.uncompiled_graph_module()
+    )
     handles: dict[int, Any] = {}
     for node in overwritten(gm):
         item = attribute(gm, str(node.target)) if node.op == "get_attr" else None
@@ -109,6 +113,16 @@ def fork(gm: fx.GraphModule) -> fx.GraphModule:
     result.graph = graph
     result.meta.update(gm.meta)
     return result
+
+
+def drop_unread(gm: fx.GraphModule) -> None:
+    """Let go of the tensors that the graph no longer reads."""
+    read = {node.target for node in gm.graph.find_nodes(op="get_attr", sort=False)}
+    inside = tuple(f"{n.target}." for n in gm.graph.nodes if n.op in ("get_attr", "call_module"))
+    for name in named_tensors(gm).keys() - read:
+        if not name.startswith(inside):
+            owner, _, last = name.rpartition(".")
+            delattr(gm.get_submodule(owner), last)
 
 
 def named_tensors(module: nn.Module) -> dict[str, torch.Tensor]:

@@ -83,6 +83,15 @@ def test_an_axis_that_takes_only_some_sizes_is_free():
     assert_agrees(u, model, torch.randn(1, 1, 12, 20))
 
 
+@pytest.mark.parametrize("layer", [nn.LSTM, nn.GRU])
+def test_the_length_of_a_sequence_is_free_through_a_recurrent_layer(layer):
+    model = layer(3, 4, num_layers=2, batch_first=True, bidirectional=True).eval()
+    t = tg.trace(model, torch.randn(2, 5, 3), dynamic={"input": {0: "batch", 1: "length"}})
+    u = t.apply("optimize", "decompose", tg.passes.cast("double"))
+    assert not u.check.limits
+    assert_agrees(u, model, torch.randn(3, 9, 3))
+
+
 def test_a_slice_that_is_idle_only_for_the_example_stays():
     def model(x):
         return x[:, :8] * 2

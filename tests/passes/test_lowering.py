@@ -72,6 +72,37 @@ def test_a_branch_on_a_weight_is_no_limit_and_leaves_the_batch_free():
     assert_agrees(u, model, torch.randn(5, 3, 2))
 
 
+def test_a_branch_that_only_raises_is_no_limit():
+    def model(x):
+        if x.isnan().any():  # here
+            raise ValueError(f"NaN in {x.shape}, up to {x.max()}")
+        return torch.distributions.Normal(x, x.exp()).rsample()
+
+    u = tg.trace(model, torch.randn(3)).apply("optimize")
+    assert not u.check.limits
+    assert_agrees(u, model, torch.randn(3))
+    with pytest.raises(RuntimeError, match=f"own check at test_lowering.py:{line_of(model)}"):
+        u.module(torch.full((3,), torch.nan))
+
+
+def test_a_branch_that_raises_only_for_the_example_is_a_limit():
+    def model(x):
+        if x.sum() > 0:
+            return x
+        assert x.sum() <= 0
+        return -x
+
+    assert tg.trace(model, torch.ones(3)).check.limits
+
+
+def test_an_op_that_cannot_be_traced_is_named():
+    def model(x):
+        return F.one_hot(x)  # here
+
+    with pytest.raises(tg.PassError, match=f"test_lowering.py:{line_of(model)}: one_hot"):
+        tg.trace(model, torch.tensor([0, 2])).lower()
+
+
 def test_a_branch_on_a_random_draw_is_a_limit():
     def model(x):
         return x + 1 if torch.rand(()) < 2 else x  # here

@@ -5,6 +5,7 @@ import torch
 from torch import nn
 
 import jupyter_tracegraph as tg
+from jupyter_tracegraph.passes import pipeline
 
 from .models import assert_agrees, holding, net
 
@@ -27,7 +28,9 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("change", CHANGES)
-def test_the_next_edit_rebuilds_every_stage(change):
+def test_the_next_edit_rebuilds_every_stage(change, monkeypatch):
+    # As for a big model, which an edit does not run again unless it sees a reason to.
+    monkeypatch.setattr(pipeline, "_SMALL_RUN", 0)
     model, x, t = net()
     fused = t.apply("fuse_conv_bn")
     CHANGES[change](model, x)

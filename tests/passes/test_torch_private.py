@@ -31,6 +31,12 @@ def test_overloads_and_their_schemas():
     assert [a.is_write for a in torch_private.schema(aten.mul_.Tensor).arguments] == [True, False]
 
 
+def test_an_uncompiled_graph_module_runs_the_graph_that_it_is_given():
+    gm = torch_private.uncompiled_graph_module()
+    gm.graph = torch.fx.symbolic_trace(lambda x: x + 1).graph
+    assert gm(1) == 2
+
+
 def test_storage_identity():
     x = torch.ones(4)
     identity = torch_private.storage_identity
@@ -67,6 +73,14 @@ def test_faking_keeps_symbols_and_adds_no_guard(fake):
     assert torch_private.is_traced(result) and not torch_private.is_traced(torch.ones(1))
     assert torch_private.expression(result.shape[0]) == torch_private.expression(fake.shape[0])
     assert len(torch_private.size_guards(fake)) == 1
+
+
+def test_traced_as_applies_to_fake_tensors_for_a_while(fake):
+    op, mode = aten.fliplr.default, torch_private.fake_mode_of([fake])
+    with torch_private.traced_as(op, lambda x: x.new_empty(7)), torch_private.faking(mode):
+        assert op(fake).shape == (7,)
+    with torch_private.faking(mode):
+        assert op(fake).dim() == 2
 
 
 def test_trace_ops_keeps_composites_and_leaves_no_write(fake):

@@ -1,8 +1,9 @@
 import torch
 from torch import fx
 
+from jupyter_tracegraph.passes import recurrent
 from jupyter_tracegraph.passes.definition import define
-from jupyter_tracegraph.passes.editing import expand, is_pure, select
+from jupyter_tracegraph.passes.editing import expand, is_pure, select, value
 from jupyter_tracegraph.passes.options import Where
 
 
@@ -10,10 +11,13 @@ from jupyter_tracegraph.passes.options import Where
 def decompose(gm: fx.GraphModule, at: Where = None) -> None:
     """Break composite ops into the core ATen set, everywhere or only some ops or modules.
 
-    Random ops stay whole, because their parts would draw other numbers.
+    Random ops stay whole, because their parts would draw other numbers. So does a recurrent
+    layer with a dynamic axis, whose loop cannot be unrolled.
     """
     table = torch.export.default_decompositions().materialize()
     for node in select(gm, at):
         op = node.target
+        if op in recurrent.OPS and not isinstance(value(node.args[0]).numel(), int):
+            continue
         if callable(op) and op in table and is_pure(node):
             expand(gm, node, op, table)

@@ -16,6 +16,7 @@ from jupyter_tracegraph.passes.editing import (
     value,
     weight,
 )
+from jupyter_tracegraph.passes.shapes import trust
 
 _LAYERS = {
     "linear", "convolution", "conv1d", "conv2d", "conv3d",
@@ -50,6 +51,7 @@ def fuse_conv_bn(gm: fx.GraphModule) -> None:
             set_argument(layer, name, new)
         layer.meta.pop("holds", None)
         replace(norm, layer)
+        trust(gm, layer)
         prune(gm, *filter(None, needed[2:]))
 
 

@@ -17,4 +17,4 @@ def optimize(gm: fx.GraphModule) -> None:
     before = None
     while before != (before := structure(gm)):
         for step in STEPS:
-            step(gm)
+            step.run(gm)
