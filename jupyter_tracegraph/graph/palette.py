@@ -1,7 +1,7 @@
 """The colours of the widget and of the static pictures.
 
-A dtype or device has the same colour everywhere. The common ones take Okabe and Ito's hues, which
-colour-blind readers can tell apart; every card also names its dtype and device in text.
+A dtype or device has the same colour everywhere. The fills of the common dtypes stay apart under
+red-green colour blindness, and the picture also names each dtype and device in text.
 """
 
 import zlib
@@ -42,9 +42,9 @@ MARKS = {
 DTYPES = {
     "float32": "#3d9be0",
     "float16": "#f0a202",
-    "bfloat16": "#00a67a",
-    "float64": "#d6408f",
-    "int64": "#8b8f98",
+    "bfloat16": "#22a63c",
+    "float64": "#b3126b",
+    "int64": "#b5b5b5",
     "int32": "#a08560",
     "int16": "#7f9a3c",
     "int8": "#d55e00",

@@ -6,7 +6,7 @@ from itertools import groupby, pairwise
 
 from .boxes import WEIGHTS, Box, BoxKind, Outline, root_name
 from .finding import Finding
-from .model import NOTHING, Graph, Node
+from .model import Graph, Node
 from .remarks import remarks
 
 __all__ = ["WEIGHTS", "Box", "Outline", "outline"]
@@ -29,10 +29,10 @@ FEWEST_BUNDLED = 4
 
 
 def outline(
-    graph: Graph, findings: Sequence[Finding] = (), marks: Mapping[int, Hashable] = NOTHING
+    graph: Graph, findings: Sequence[Finding] = (), marks: Mapping[int, Hashable] | None = None
 ) -> Outline:
     """Folds neighbours with the same ops, wiring, shapes, dtypes, devices, findings and marks."""
-    return _Folder(graph, _node_signatures(graph, findings, marks)).outline()
+    return _Folder(graph, _node_signatures(graph, findings, marks or {})).outline()
 
 
 def _node_signatures(

@@ -152,7 +152,12 @@ def _nodes(
         "plumbing": _steps(sorted(hidden)),
         "partners": [(node.id, node.partner) for node in nodes if node.partner is not None],
     }
-    tables = {"ops": ops, "results": results, "calls": calls, "remarks": said}
+    tables: dict[str, _Table[Any]] = {
+        "ops": ops,
+        "results": results,
+        "calls": calls,
+        "remarks": said,
+    }
     return columns | {name: list(table) for name, table in tables.items()}
 
 
@@ -160,7 +165,9 @@ def _boxes(tree: Outline) -> dict[str, Any]:
     groups = tree.graph.groups
     types: _Table[tuple[str, str, bool | None]] = _Table()
     extra = [tree.label(box.id) for box in tree.boxes[len(groups) :]]
-    looks = [(group.kind, group.type, group.training) for group in groups]
+    looks: list[tuple[str, str, bool | None]] = [
+        (group.kind, group.type, group.training) for group in groups
+    ]
     looks += [
         (box.kind, type, None)
         for box, (_, type) in zip(tree.boxes[len(groups) :], extra, strict=True)

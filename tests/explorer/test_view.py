@@ -86,3 +86,27 @@ def test_the_widget_and_the_pictures_have_the_same_themes():
     for name in ("canvas", "text", "muted", "edge"):
         wanted = [colors[name] for colors in palette.THEMES.values()]
         assert re.findall(rf"--tg-{name}: (#\w+)", css) == wanted
+
+
+# Machado's simulation of full red-green colour blindness, on linear RGB.
+VISIONS = {
+    "usual": torch.eye(3).tolist(),
+    "protanopia": [[0.152, 1.053, -0.205], [0.115, 0.786, 0.099], [-0.004, -0.048, 1.052]],
+    "deuteranopia": [[0.367, 0.861, -0.228], [0.280, 0.673, 0.047], [-0.012, 0.043, 0.969]],
+}
+
+
+def lab(color, vision):
+    rgb = torch.tensor(list(bytes.fromhex(color[1:]))) / 255
+    seen = (torch.tensor(vision) @ ((rgb + 0.055) / 1.055) ** 2.4).clamp(0, 1)
+    to_xyz = torch.tensor([[0.434, 0.376, 0.190], [0.213, 0.715, 0.072], [0.018, 0.109, 0.873]])
+    x, y, z = (to_xyz @ seen) ** (1 / 3)
+    return torch.stack([116 * y, 500 * (x - y), 200 * (y - z)])
+
+
+@pytest.mark.parametrize("vision", VISIONS)
+@pytest.mark.parametrize("theme", palette.THEMES)
+def test_the_float_dtypes_differ_for_colour_blind_readers(theme, vision):
+    names = ["float32", "float16", "bfloat16", "float64", "int64"]
+    fills = torch.stack([lab(palette.dtype_color(n, theme), VISIONS[vision]) for n in names])
+    assert torch.pdist(fills).min() > 7
