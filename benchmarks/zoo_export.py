@@ -14,6 +14,7 @@ import argparse
 import fnmatch
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -64,6 +65,10 @@ def judge(path: Path, model: torch.nn.Module, example: Any, dynamic: bool) -> tu
         session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
     except Exception as error:
         return "wrong", f"does not load: {error}"
+    with torch.no_grad():
+        first, second = (trees.leaves(model(*example[0], **example[1])) for _ in range(2))
+    if not all(torch.equal(a, b) for (_, a), (_, b) in zip(first, second, strict=True)):
+        return "unjudged", "the model is random, so no file can be compared with it"
     for args, kwargs in [example, unseen(example, 0, dynamic), unseen(example, 1, dynamic)]:
         with torch.no_grad():
             wanted = trees.leaves(model(*args, **kwargs))
@@ -128,7 +133,7 @@ def isolated(name: str, side: str, dynamic: bool, patience: float) -> dict[str, 
 
 
 def cell(result: dict[str, Any]) -> str:
-    why = " ".join(result["why"].split()).replace("|", "/")
+    why = " ".join(re.sub(r"\x1b\[\d*m", "", result["why"]).split()).replace("|", "/")
     if result["verdict"] == "right":
         return f"right, {result['seconds']:.0f} s"
     return f"{result['verdict']}: {why[:110]}"
@@ -171,11 +176,12 @@ def main() -> int:
         print(f"| {name} | {' | '.join(cell(known[key]) for key in keys)} |", flush=True)
 
     print(
-        f"\n| Of {len(names)} models | right | wrong file | refused or failed |\n|---|---|---|---|"
+        f"\n| Of {len(names)} models | right | wrong file | no file | unjudged |\n|---|---|---|---|---|"
     )
     for index, title in enumerate(("optimize and export", "torch.onnx.export")):
         n = Counter(pair[index] for pair in verdicts.values())
-        print(f"| {title} | {n['right']} | {n['wrong']} | {n['refused'] + n['failed']} |")
+        none = n["refused"] + n["failed"]
+        print(f"| {title} | {n['right']} | {n['wrong']} | {none} | {n['unjudged']} |")
     missed = [n for n, (a, b) in verdicts.items() if a == "wrong" or (b == "right" and a != b)]
     if missed:
         print(f"\nWrong, or right only with the plain exporter: {', '.join(missed)}")

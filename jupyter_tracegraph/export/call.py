@@ -113,12 +113,11 @@ def fill(template: Any, value: Callable[[int], Any]) -> Any:
 
 
 def paths(template: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
-    """Each slot and constant, with the keys that lead to it."""
+    """Each container, slot and constant, with the keys that lead to it."""
+    yield path, template
     if isinstance(template, dict | tuple | list):
         for key, item in template.items() if isinstance(template, dict) else enumerate(template):
             yield from paths(item, (*path, key))
-    else:
-        yield path, template
 
 
 def pick(template: Any, value: Any) -> list[Any]:

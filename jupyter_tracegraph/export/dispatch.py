@@ -6,6 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from ..graph import ExportError
 from . import files
 from .formats import FORMATS, WEIGHTS_SUFFIX, Format, missing
@@ -53,7 +55,9 @@ def export(
             module = importlib.import_module(f".{entry.module}", __package__)
             if entry.module == "pictures":
                 options["kind"] = entry.key
-            module.write(job, **options)
+            # A stage has its own casts in it, and must not get those of the caller as well.
+            with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+                module.write(job, **options)
             written = files.publish(job.path, path.parent, overwrite)
     except OSError as error:
         raise ExportError(f"Cannot write {path}: {error.strerror or error}.") from error

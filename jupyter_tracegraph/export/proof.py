@@ -63,7 +63,7 @@ class Proof:
             node = None if check.node is None else graph.nodes[check.node]
             ids = (node.id,) if node and graph is self.job.subject.graph else ()
             message = f"The stage {self.stage.name} fails its check: {check.problem}."
-            yield Problem(message, node and node.source, ids)
+            yield Problem(message, node.source if node else None, ids)
 
     @cached_property
     def _gm(self) -> fx.GraphModule:
@@ -88,7 +88,7 @@ class Proof:
             found = origin(node)
             sources += [found.source] if found and found.source else []
             if self.job.subject.graph is not self.stage.graph:
-                ids += self._at(found and found.address)
+                ids += self._at(found.address if found else None)
             elif (index := self.stage.node_id(node.name)) is not None:
                 ids.append(index)
         return Problem(message, next(iter(sources), None), tuple(dict.fromkeys(ids)))

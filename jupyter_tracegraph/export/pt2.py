@@ -7,6 +7,7 @@ import torch
 from torch import fx, nn
 
 from ..graph import ExportError
+from ..passes import recurrent
 from ..passes.program import quietly
 from ..passes.stage import Stage
 from .call import Call, fill, pick, plain_call
@@ -53,7 +54,8 @@ def _program(stage: Stage, call: Call) -> torch.export.ExportedProgram:
         if axes:
             shapes[tensor] = dict.fromkeys(axes, torch.export.Dim.AUTO)
     dynamic = shapes.dynamic_shapes(module, args, kwargs) if any(stage.dynamic) else None
-    return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic, strict=False)
+    with recurrent.any_length():
+        return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic, strict=False)
 
 
 def _called_as_the_model(gm: fx.GraphModule, call: Call) -> nn.Module:

@@ -92,8 +92,9 @@ def scene(
         findings = [_renumbered(finding, merged.from_b) for finding in findings]
     alerts: dict[int, list[tuple[str, str]]] = {}
     for finding in findings:
-        for node in {finding.node, finding.cause} - {None} if finding.severity != "info" else ():
-            alerts.setdefault(node, []).append((finding.severity, finding.rule))
+        for node in {finding.node, finding.cause}:
+            if node is not None and finding.severity != "info":
+                alerts.setdefault(node, []).append((finding.severity, finding.rule))
     builder = _Builder(graph, findings, marks, view)
     if "names" not in view and view.get("open") is None and view.get("depth") is None:
         first = next((f for f in findings if f.severity == "error"), None)

@@ -103,7 +103,8 @@ class _Pairing:
         if common is None:
             common = _by_occurrence(xs, ys)
         loose = [(left[i], right[j]) for i, j in common]
-        self.pair(loose if xs == ys else max(self.refined(left, right, _KEYS), loose, key=len))
+        strict = [] if xs == ys else self.refined(left, right, _KEYS)
+        self.pair(strict if len(strict) >= len(loose) else loose)
 
     def refined(
         self, left: list[Node], right: list[Node], keys: Sequence[Key]

@@ -8,6 +8,7 @@ import torch
 
 import jupyter_tracegraph as tg
 from jupyter_tracegraph.export import Exists, missing
+from jupyter_tracegraph.export.html import render
 
 
 @pytest.fixture(scope="module")
@@ -42,6 +43,12 @@ def test_a_mistake_is_named_and_leaves_nothing(trace, tmp_path, name, options, m
 def test_the_suffix_has_any_case_and_format_overrides_it(trace, tmp_path):
     assert trace.export(tmp_path / "a.CSV").format == "csv"
     assert tg.load(trace.export(tmp_path / "b.txt", format="json")).graph.name == "Linear"
+
+
+def test_html_is_the_explorers_page(trace, tmp_path):
+    view = {"direction": "LR"}
+    page = trace.export(tmp_path / "m.html", view=view).path.read_bytes().decode()
+    assert page == render(trace.graph, trace.findings, view)
 
 
 def test_overwrite_false_covers_the_weights_too(trace, tmp_path):

@@ -18,7 +18,8 @@ def test_an_example_batch_of_one_exports_for_any_batch(suffix, tmp_path):
     model = Net(depth=1).eval()
     stage = tg.trace(model, torch.randn(1, 1, 5, 5), dynamic="batch").apply("optimize")
     rng = torch.get_rng_state()
-    result = stage.export(tmp_path / f"net{suffix}")
+    with torch.autocast("cpu"):
+        result = stage.export(tmp_path / f"net{suffix}")
     assert torch.equal(rng, torch.get_rng_state())
     assert sorted(result.files) == sorted(tmp_path.iterdir())
     assert "agrees with the model" in repr(result) and result.max_abs_error < 1e-5
@@ -79,6 +80,16 @@ def test_hostile_module_names_change_nothing(suffix, tmp_path):
     model, x = hostile_model(), torch.randn(2, 3)
     result = tg.trace(model, x).export(tmp_path / f"модель 'a' b{suffix}")
     torch.testing.assert_close(reloaded(result.path)(x), model(x))
+
+
+def test_a_sequence_may_have_any_length_through_an_lstm(suffix, tmp_path):
+    def model(x):
+        return lstm(x)[0]
+
+    lstm = nn.LSTM(3, 2, batch_first=True).eval()
+    trace = tg.trace(model, torch.randn(1, 4, 3), dynamic={"x": {0: "batch", 1: "steps"}})
+    x = torch.randn(3, 9, 3)
+    torch.testing.assert_close(reloaded(trace.export(tmp_path / f"m{suffix}").path)(x), model(x))
 
 
 def test_torch_cond_keeps_both_branches(suffix, tmp_path):

@@ -11,6 +11,7 @@ from torch import nn
 import jupyter_tracegraph as tg
 from jupyter_tracegraph.export import OPSETS, Refused, Unconvertible
 from jupyter_tracegraph.export.onnx import writer
+from jupyter_tracegraph.passes.stage import Stage
 from tests.export.models import line_of, net_trace, run_onnx
 
 
@@ -152,6 +153,25 @@ def test_ops_that_the_converter_lacks_or_gets_wrong(path):
     tg.trace(model, torch.randn(3, 4), dynamic="batch").export(path)
     x = torch.randn(5, 4)
     torch.testing.assert_close(run_onnx(path, x), list(model(x)))
+
+
+def test_adaptive_pooling_holds_for_any_size(path):
+    model = nn.AdaptiveAvgPool2d((3, 2))
+    tg.trace(model, torch.randn(1, 2, 6, 6), dynamic={"input": {2: "h", 3: "w"}}).export(path)
+    for size in [(7, 9), (2, 1), (33, 40)]:
+        x = torch.randn(1, 2, *size)
+        torch.testing.assert_close(run_onnx(path, x)[0], model(x))
+
+
+def test_what_the_converter_assumes_of_a_size_is_tried(path, monkeypatch):
+    def model(x):
+        return F.adaptive_max_pool2d(x, 2)
+
+    # As if every size of the check had happened to be even.
+    monkeypatch.setattr(Stage, "verify", lambda stage, run: stage.check)
+    trace = tg.trace(model, torch.randn(1, 6, 6), dynamic={"x": {1: "h"}})
+    with pytest.raises(Refused, match=f"(?s):{line_of(model, 'pool')}: adaptive_max_pool2d.*on h="):
+        trace.export(path)
 
 
 def test_attention_may_be_reshaped_in_any_layout(path):

@@ -31,6 +31,8 @@ def test_it_is_called_as_the_model_is(suffix, tmp_path):
     assert module.state_dict().keys() == model.state_dict().keys()
     with pytest.raises(Exception, match="scale"):
         module(batch, None, scale=3.0)
+    with pytest.raises(ValueError):
+        module({"x": batch["x"] * 2}, None, scale=2.0)
     with pytest.raises(Exception, match="batch"):
         module({"x": [torch.randn(5, 3), torch.randn(5, 3)]}, None, scale=2.0)
 

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import fx
 
+from ...passes.program import export, quietly
 from ..errors import gist
 
 
@@ -18,10 +19,12 @@ class _Probe:
     target: Any
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
+    # For each tensor among the arguments, the axes whose sizes are not fixed.
+    free: list[list[int]]
     nodes: list[fx.Node] = field(default_factory=list)
 
 
-def _kind(value: Any) -> Hashable:
+def _kind(value: Any) -> object:
     if isinstance(value, torch.Tensor):
         return value.dtype, value.ndim, value.layout
     if isinstance(value, tuple | list):
@@ -39,7 +42,9 @@ class _Collector(fx.Interpreter):
         if node.op == "call_function" and node.target is not operator.getitem and _tensors(result):
             args, kwargs = self.fetch_args_kwargs_from_env(node)
             kind = node.target, *map(_kind, args), *((k, _kind(v)) for k, v in kwargs.items())
-            self.probes.setdefault(kind, _Probe(node.target, args, kwargs)).nodes.append(node)
+            free = _free_axes(node, len(_tensors((args, kwargs))))
+            probe = _Probe(node.target, args, kwargs, free)
+            self.probes.setdefault((kind, repr(free)), probe).nodes.append(node)
         return result
 
 
@@ -49,6 +54,12 @@ def _tensors(value: Any) -> list[torch.Tensor]:
     return [item for item in found if isinstance(item, torch.Tensor)]
 
 
+def _free_axes(node: fx.Node, count: int) -> list[list[int]]:
+    fakes = _tensors(fx.node.map_arg((node.args, node.kwargs), lambda n: n.meta.get("val")))
+    free = [[i for i, size in enumerate(fake.shape) if not isinstance(size, int)] for fake in fakes]
+    return free if len(free) == count else [[]] * count
+
+
 class _SideBySide(torch.nn.Module):
     """Runs unrelated calls, each on inputs of its own."""
 
@@ -56,9 +67,11 @@ class _SideBySide(torch.nn.Module):
         super().__init__()
         self.calls = lambda: probes
 
-    def example(self) -> tuple[torch.Tensor, ...]:
+    def program(self) -> torch.export.ExportedProgram:
         given = _tensors([(probe.args, probe.kwargs) for probe in self.calls()])
-        return tuple(tensor.detach() for tensor in given)
+        free = [axes for probe in self.calls() for axes in probe.free]
+        with quietly():
+            return export(self, given, tuple(dict.fromkeys(axes, "size") for axes in free))
 
     def forward(self, *tensors: torch.Tensor) -> list[torch.Tensor]:
         given, results = iter(tensors), []
@@ -93,9 +106,8 @@ def _search(
 ) -> Iterator[tuple[fx.Node, str]]:
     if not probes:
         return
-    module = _SideBySide(probes)
     try:
-        attempt(torch.export.export(module, module.example()))
+        attempt(_SideBySide(probes).program())
         return
     except Exception as error:
         reason, story = gist(error), str(error)

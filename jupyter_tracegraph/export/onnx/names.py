@@ -36,8 +36,10 @@ def label(model: ir.Model, stage: Stage, gm: fx.GraphModule) -> Mapping[str, fx.
         node.doc_string = _encodable(str(found.source)) if found and found.source else None
         if made_by:
             behind[node.name] = made_by
-    for holder in (*model.graphs(), *values(model)):
-        holder.metadata_props.clear()
+    for graph in model.graphs():
+        graph.metadata_props.clear()
+    for value in values(model):
+        value.metadata_props.clear()
     return behind
 
 

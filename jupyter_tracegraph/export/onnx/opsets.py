@@ -25,7 +25,7 @@ def lower_opset(model: ir.Model, opset: int) -> None:
 
 def _axes_as_attribute(node: ir.Node) -> None:
     given = node.inputs[1] if len(node.inputs) > 1 else None
-    constant = given and ir.convenience.get_const_tensor(given)
+    constant = None if given is None else ir.convenience.get_const_tensor(given)
     if given is not None and constant is None:
         raise NotImplementedError(f"{node.op_type} has axes that are computed")
     if constant is not None and constant.size:

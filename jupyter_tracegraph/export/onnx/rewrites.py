@@ -1,7 +1,7 @@
 """Ops that torch's converter lacks or gets wrong, written in terms of ones that it gets right."""
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -84,6 +84,23 @@ def _scatter_mean(
     return torch.where(counts > 0, sums / (counts + int(include_self)), x)
 
 
+def _adaptive_mean(x: Tensor, sizes: Sequence[int]) -> Tensor:
+    """Each axis is multiplied by a matrix of its windows, which holds for any input size."""
+    for axis, count in enumerate(sizes, x.ndim - len(sizes)):
+        length = x.shape[axis]
+        position = torch.arange(length, device=x.device)[:, None] * count
+        start = torch.arange(count, device=x.device) * length
+        inside = ((position + count > start) & (position < start + length)).to(x.dtype)
+        x = (x.transpose(axis, -1) @ (inside / inside.sum(0))).transpose(axis, -1)
+    return x
+
+
+def _pools_free_axes(given: Mapping[str, Any]) -> bool:
+    sizes = given["output_size"]
+    free = not all(isinstance(size, int) for size in given["self"].shape[-len(sizes) :])
+    return free and all(isinstance(size, int) for size in sizes) and set(sizes) != {1}
+
+
 def _flags(given: Mapping[str, Any]) -> bool:
     return all(getattr(given[name], "dtype", None) == torch.bool for name in ("self", "other"))
 
@@ -94,6 +111,10 @@ _REWRITES: Mapping[Any, tuple[Callable[[Mapping[str, Any]], bool], Callable[...,
     aten.amin.default: (lambda given: not given["dim"], _over_all(torch.min)),
     aten.aminmax.default: (lambda given: given["dim"] is None, _over_all(torch.min, torch.max)),
     aten.add.Tensor: (lambda given: _flags(given) and given["alpha"] == 1, torch.logical_or),
+    **dict.fromkeys(
+        [getattr(aten, f"adaptive_avg_pool{rank}d").default for rank in (1, 2, 3)],
+        (_pools_free_axes, _adaptive_mean),
+    ),
     aten.cdist.default: (lambda given: given["p"] == 2, _distances),
     aten.scatter_reduce.two: (
         lambda given: given["reduce"] == "mean" and given["self"].is_floating_point(),

@@ -1,9 +1,10 @@
 """The steps of an ONNX export, in order."""
 
 import copy
+import operator
 import re
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import onnx
@@ -13,11 +14,13 @@ from torch import fx
 
 from ...graph import ExportError
 from ...passes.editing import is_random, op_name
+from ...passes.outputs import returned
 from ..errors import Problem, Unconvertible, gist
 from ..formats import DEFAULT_OPSET
 from ..job import Job
 from ..proof import Proof
 from . import blame
+from .assumptions import disagreement, unfitting_sizes
 from .convert import convert
 from .names import label
 from .runtime import Session
@@ -37,33 +40,40 @@ def write(job: Job, opset: int | None = None, external_data: bool | None = None)
         raise ExportError(f"external_data is True, False or None, not {external_data!r}.")
 
     proof = Proof.begin(job)
-    gm = stateless(proof)
+    stage, gm = proof.stage, stateless(proof)
     job.progress("Converting to ONNX")
     try:
-        model = convert(proof.stage.program(gm), opset)
-        behind = label(model, proof.stage, gm)
+        program = stage.program(gm)
+        model = convert(program, opset)
+        behind = label(model, stage, gm)
     except Exception as error:
-        raise _unconvertible(proof, gm, opset, error) from error
+        raise _unconvertible(proof, gm, opset, error) from None
     _save(model, job.path, external_data)
     del model
     try:
         onnx.checker.check_model(job.path, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
-        raise _unconvertible(proof, gm, opset, error) from error
+        raise _unconvertible(proof, gm, opset, error) from None
 
     outputs = _outputs(gm)
-    if any(tensor.is_complex() for tensor in (*proof.stage.inputs, *outputs)):
+    if any(tensor.is_complex() for tensor in (*stage.inputs, *outputs)):
         job.notes.append("A complex input or output is real in the file, with a last axis of 2.")
     try:
         session = Session(job.path, outputs)
     except Exception as error:
         job.refuse([_unloadable(proof, behind, error)])
         return
-    proof.compare("ONNX Runtime", session, lambda: _causes(proof, gm, opset))
+    proof.compare("ONNX Runtime", session, lambda: _causes(proof, gm, opset, stage.samples))
+    if job.verified and (
+        found := disagreement(session, gm, stage, unfitting_sizes(program, stage))
+    ):
+        job.verified = ""
+        mismatch = Problem(f"ONNX Runtime fails the check: {found[0]}.")
+        job.refuse([*_causes(proof, gm, opset, [found[1]]), mismatch])
 
 
 def _outputs(gm: fx.GraphModule) -> list[torch.Tensor]:
-    return [node.meta["val"] for node in gm.graph.output_node().args[0]]
+    return [node.meta["val"] for node in returned(gm)]
 
 
 def _save(model: ir.Model, path: Path, external_data: bool | None = None) -> None:
@@ -85,7 +95,7 @@ def _unconvertible(proof: Proof, gm: fx.GraphModule, opset: int, error: Exceptio
         onnx.checker.check_model(ir.to_proto(convert(program, opset)), full_check=True)
 
     proof.job.progress("Listing the ops that do not convert")
-    failing = blame.failing_ops(gm, proof.stage.inputs, attempt)
+    failing = blame.failing_ops(gm, proof.stage.tracing_inputs, attempt)
     problems = proof.by_line((node, _why(node, reason)) for node, reason in failing)
     advice = "Replace them (tg.passes.replace_op), cut the graph before them, or export .pt2."
     if opset < DEFAULT_OPSET:
@@ -116,7 +126,9 @@ def _unloadable(proof: Proof, behind: Mapping[str, fx.Node], error: Exception) -
     return proof.problem(message, nodes[:1])
 
 
-def _causes(proof: Proof, gm: fx.GraphModule, opset: int) -> Iterator[Problem]:
+def _causes(
+    proof: Proof, gm: fx.GraphModule, opset: int, samples: Sequence[Sequence[torch.Tensor]]
+) -> Iterator[Problem]:
     """Why ONNX Runtime's results are not the model's."""
     if random := [node for node in gm.graph.nodes if is_random(node)]:
         reason = (
@@ -132,9 +144,10 @@ def _causes(proof: Proof, gm: fx.GraphModule, opset: int) -> Iterator[Problem]:
         with tempfile.TemporaryDirectory() as folder, torch.no_grad():
             _save(convert(proof.stage.program(wide), opset), path := Path(folder, "wide.onnx"))
             session = Session(path, _outputs(wide))
-            found = [blame.first_departure(session(*s), wide(*s)) for s in proof.stage.samples]
+            found = [blame.first_departure(session(*s), wide(*s)) for s in samples]
     except Exception:  # The refusal stands without a culprit.
         return
     if indices := [index for index in found if index is not None]:
         node = nodes[min(indices)]
+        node = node.all_input_nodes[0] if node.target is operator.getitem else node
         yield proof.problem(f"{op_name(node)} is the first op that differs in ONNX.", [node])

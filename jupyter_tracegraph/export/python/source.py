@@ -38,7 +38,7 @@ class Model(Scope):
 {methods}
 '''
 # What forward's body refers to, so no argument may be called that.
-GLOBALS = ("torch", "F", "math", "operator", "expect", "float", "complex")
+GLOBALS = ("torch", "F", "math", "operator", "expect", "float", "complex", "len")
 
 
 def source(
@@ -58,7 +58,7 @@ def source(
     return _FILE.format(
         imports="\n".join(imports),
         weights=literal(weights),
-        support="\n\n".join(map(inspect.getsource, (support.Scope, support.expect))),
+        support=f"{inspect.getsource(support.Scope)}\n\n{inspect.getsource(support.expect)}",
         title=one_line(title),
         methods=body,
     )
@@ -70,6 +70,9 @@ def _forward(gm: fx.GraphModule, interface: Interface, call: Call, familiar: boo
     for name, template in given.items():
         for path, leaf in paths(template):
             place = name + "".join(f"[{literal(key)}]" for key in path)
+            if isinstance(leaf, dict | tuple | list):
+                lines.append(f"expect({literal(f'len({place})')}, len({place}), {len(leaf)})")
+                continue
             if not isinstance(leaf, Slot):
                 lines.append(f"expect({literal(place)}, {place}, {literal(leaf)})")
                 continue

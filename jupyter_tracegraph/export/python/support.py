@@ -33,4 +33,4 @@ def expect(name: str, got: Any, wanted: Any) -> None:
     else:
         same = repr(got) == repr(wanted)
     if not same:
-        raise ValueError(f"{name} has {got!r}, but this module was written for {wanted!r}")
+        raise ValueError(f"This module was written for {name} = {wanted!r}, not {got!r}")
