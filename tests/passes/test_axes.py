@@ -100,6 +100,14 @@ def test_a_slice_that_is_idle_only_for_the_example_stays():
     assert_agrees(u, model, torch.randn(2, 11))
 
 
+def test_a_squeeze_that_acts_only_on_a_batch_of_one_stays():
+    def model(x):
+        return x.squeeze(0).sin()
+
+    u = tg.trace(model, torch.randn(2, 4), dynamic="batch").apply("optimize")
+    assert u.check.ok, u.check
+
+
 def test_a_pass_that_bakes_in_a_size_fails_at_another():
     def bake(gm):
         for node in gm.graph.find_nodes(op="call_function", target=torch.ops.aten.sym_size.int):

@@ -232,6 +232,10 @@ class TestCast:
         assert not u.check.ok
         assert u.graph.nodes[u.check.node].op == "mul"
 
+    def test_modules_can_be_named_by_class(self):
+        u = net()[2].apply(cast("fp16", keep="BatchNorm2d"))
+        assert (dtypes(u, "batch_norm"), dtypes(u, "relu")) == ({torch.float32}, {torch.float16})
+
     def test_a_misspelt_module_is_refused(self):
         with pytest.raises(tg.PassError, match="Did you mean 'blocks'"):
             net()[2].apply(cast("fp16", at="bloks"))

@@ -92,6 +92,9 @@ def _is_idle(node: fx.Node, source: fx.Node) -> bool:
     if name == "slice" and given["end"] not in (None, _END):
         # Along a dynamic axis, it may cut a longer input than the example.
         return isinstance(before.shape[given["dim"]], int) and _IDLE[name](given, before.dim())
+    if name == "squeeze" and not isinstance(before.numel(), int):
+        # It does act on a dynamic axis when that has size 1.
+        return False
     returned = any(user.op == "output" for user in node.users)
     if returned and source.op in ("placeholder", "get_attr"):
         return False
