@@ -14,7 +14,7 @@ from torch import nn
 from ..graph import Source, TracegraphError
 from . import torch_private, trees
 from .frames import user_source
-from .state import RandomState
+from .state import RandomState, refill
 from .tensors import is_dense, region_of
 
 _AUTOCAST_DEVICES = ("cpu", "cuda", "mps", "xpu")
@@ -201,8 +201,7 @@ def _emptier(inputs: Any) -> Callable[[], None]:
     def empty() -> None:
         if any(id(tensor) not in before for _, tensor in trees.leaves(inputs)):
             for part, old in kept:
-                part.clear()
-                (part.extend if isinstance(part, list) else part.update)(old)
+                refill(part, old)
 
     return empty
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import random
+from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -18,6 +19,8 @@ from .trees import operands
 # Buffers up to this size are copied before the run, since an op may write to one unannounced.
 # Larger ones, and parameters, are copied just before a write that is announced.
 _SMALL_BUFFER = 1 << 16
+
+_CONTAINERS = frozenset([dict, OrderedDict, list, set])
 
 
 class RandomState:
@@ -59,6 +62,8 @@ class _KeptModule(NamedTuple):
     module: nn.Module
     training: bool
     attributes: dict[str, Any]
+    # Of the attributes that are containers, such as the hooks, and are not empty.
+    contents: dict[str, Any]
     slots: list[dict[str, Any]]
 
 
@@ -77,8 +82,9 @@ class Snapshot:
     """Keeps the old state of whatever is about to change, and puts it back."""
 
     def __init__(self, attributes: bool = False) -> None:
-        # Whether to restore the modules' plain attributes too. They are restored anyway where a
-        # buffer was replaced: the length of a cache must go on matching the cache.
+        # Whether to restore the modules' plain attributes and hooks too. They all are anyway once
+        # a weight or a child has to be put back, since a model notes such a change in a flag or a
+        # length, and half of the old state is worse than none.
         self._attributes = attributes
         self._random = RandomState()
         self._modules: dict[int, _KeptModule] = {}
@@ -93,7 +99,9 @@ class Snapshot:
                 continue
             slots = [dict(slot.items()) for slot in torch_private.slots(module)]
             training = getattr(module, "training", False)  # a frozen script module has none
-            self._modules[id(module)] = _KeptModule(module, training, dict(vars(module)), slots)
+            own = dict(vars(module))
+            contents = {k: v.copy() for k, v in own.items() if type(v) in _CONTAINERS and v}
+            self._modules[id(module)] = _KeptModule(module, training, own, contents, slots)
             for buffer in slots[1].values():
                 if buffer is not None and is_dense(buffer) and buffer.nbytes <= _SMALL_BUFFER:
                     self.keep(buffer)
@@ -145,25 +153,16 @@ class Snapshot:
             steps.callback(self._restore_modules)
 
     def _restore_modules(self) -> None:
-        for module, training, attributes, slots in self._modules.values():
+        kept = list(self._modules.values())
+        for module, training, _, _, _ in kept:
             if hasattr(type(module), "reshard"):
                 # FSDP swaps parameters itself, and must know which ones are in place.
                 module.reshard()  # type: ignore[operator]
-            replaced = self._attributes
-            for slot, old in zip(torch_private.slots(module), slots, strict=True):
-                if not _same(slot, old):
-                    replaced = True
-                    if isinstance(slot, dict):
-                        slot.clear()
-                    for name, value in old.items():
-                        slot[name] = value
-            if replaced:
-                own = vars(module)
-                for name in own.keys() - attributes.keys():
-                    del own[name]
-                own.update(attributes)
             if getattr(module, "training", False) != training:
                 module.training = training
+        if self._attributes or not all(map(_has_its_slots, kept)):
+            for entry in kept:
+                _put_back_module(entry)
 
     def _restore_tensors(self) -> None:
         for kept in reversed(self._tensors):
@@ -173,6 +172,29 @@ class Snapshot:
         for generator, state in self._generators.items():
             generator.set_state(state)
         self._tensors.clear()
+
+
+def _has_its_slots(kept: _KeptModule) -> bool:
+    return all(map(_same, torch_private.slots(kept.module), kept.slots))
+
+
+def _put_back_module(kept: _KeptModule) -> None:
+    own = vars(kept.module)
+    for name in own.keys() - kept.attributes.keys():
+        del own[name]
+    own.update(kept.attributes)
+    for name, container in own.items():
+        if type(container) in _CONTAINERS and (container or name in kept.contents):
+            refill(container, kept.contents.get(name, ()))
+    for slot, old in zip(torch_private.slots(kept.module), kept.slots, strict=True):
+        if not _same(slot, old):  # those of a scripted module are no dicts
+            for name, value in old.items():
+                slot[name] = value
+
+
+def refill(container: Any, contents: Any) -> None:
+    container.clear()
+    (container.extend if isinstance(container, list) else container.update)(contents)
 
 
 def _put_back(kept: _KeptTensor) -> None:

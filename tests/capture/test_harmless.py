@@ -252,3 +252,31 @@ def test_a_real_interrupt_at_an_awkward_moment_leaves_nothing_changed(moment, mo
         attempt(model, torch.ones(4), device="cuda")
     assert (state(model), machinery()) == (before, hooks)
     assert signal.getsignal(signal.SIGINT) is handler
+
+
+class Adapts(nn.Module):
+    """Changes itself on its first call, and notes that it has."""
+
+    def __init__(self, change):
+        super().__init__()
+        self.inner, self.change, self.adapted = nn.Sequential(nn.Identity()), change, False
+
+    def forward(self, x):
+        if not self.adapted:
+            self.change(self.inner)
+            self.adapted = True
+        return self.inner(x)
+
+
+@pytest.mark.parametrize("options", [{}, {"device": "cuda"}, {"dtype": "bf16"}, {"fake": True}])
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda inner: inner.register_forward_hook(lambda _, args, output: output.tanh()),
+        lambda inner: inner.append(nn.Tanh()),
+    ],
+)
+def test_a_model_that_adapts_itself_is_never_left_half_way(change, options):
+    model, x = Adapts(change), torch.ones(1)
+    run(model, x, **options)
+    assert model(x) == x.tanh()
