@@ -45,7 +45,14 @@ def _record(
     weights = (next(itertools.chain(m.parameters(), m.buffers()), None) for m in modules)
     telling = weights if options.fake else itertools.chain(inputs, weights)
     on_meta = any(tensor is not None and tensor.is_meta for tensor in telling)
-    subject = Subject(call.name, call.source, call.owner, call.model, on_meta=on_meta)
+    subject = Subject(
+        call.name,
+        call.source,
+        call.owner,
+        call.model,
+        on_meta=on_meta,
+        is_reference=samples is not None and not options.what_if,
+    )
     recording = _attempt(call, subject, options, watch, samples)
     failure = recording.graph.failure
     if failure and failure.ours and any(tensor.is_meta for tensor in inputs):

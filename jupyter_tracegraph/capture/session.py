@@ -55,6 +55,8 @@ class Subject:
     callee: Any = None
     is_cell: bool = False
     on_meta: bool = False
+    # It is the plain run that a what-if is compared with, and must leave nothing for that to find.
+    is_reference: bool = False
 
 
 class Session:
@@ -69,7 +71,7 @@ class Session:
         """`frame` is the first frame outside the run."""
         self._subject, self._options = subject, options
         self.machine = Machine(options, subject.on_meta)
-        altered = options.what_if or self.machine.shapes is not None
+        altered = options.what_if or subject.is_reference or self.machine.shapes is not None
         self.snapshot = None if subject.is_cell else Snapshot(attributes=altered)
         self.names = Names(self._adopt, for_function=subject.owner is None)
         top = Scope(frame, Place(0, "", subject.owner), subject.source)

@@ -228,3 +228,14 @@ def test_keep_going_gets_past_a_recurrent_layers_own_check(layer):
     torch.testing.assert_close(output, rnn(X))
     with pytest.raises(ValueError, match="dtype"):
         rnn(X.double())
+
+
+def test_the_plain_run_leaves_no_cache_for_the_cast_one():
+    def forward(self, x):
+        if self.table is None:
+            self.table = torch.ones(2, dtype=x.dtype)
+        return x * self.table
+
+    model = module_of(forward, table=None)
+    assert run(model, X, dtype="half").output.dtype == torch.float16
+    assert model.table is None
