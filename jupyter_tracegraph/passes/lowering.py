@@ -236,18 +236,22 @@ def _trace(baseline: Baseline, way: Way, axes: Axes, at: Sample) -> Traced:
         limits=tuple({(x.message, x.source): x for x in limits}.values()),
         module_calls=baseline.tape.module_calls,
     )
-    assumptions = _assumptions(fakes[0], symbols, follower, tape) if symbols else []
+    assumptions = _assumptions(fakes[0], symbols, follower, tape, at.call.source) if symbols else []
     fixed = {}
     for node, named in zip(gm.graph.find_nodes(op="placeholder"), axes, strict=True):
         for axis, label in named.items():
             if isinstance(torch_private.expression(node.meta["val"].shape[axis]), int):
                 about = [a for a in assumptions if label in map(str, a.condition.free_symbols)]
-                fixed[label] = (about[-1].source if about else None) or original.call.source
+                fixed[label] = about[-1].source if about else at.call.source
     return Traced(gm, assumptions, fixed)
 
 
 def _assumptions(
-    fake: torch.Tensor, symbols: dict[Any, str], follower: Follower, tape: Tape
+    fake: torch.Tensor,
+    symbols: dict[Any, str],
+    follower: Follower,
+    tape: Tape,
+    default: Source | None,
 ) -> list[Assumption]:
     import sympy
 
@@ -261,10 +265,10 @@ def _assumptions(
         op = next(iter(follower.guard_origins[index : index + 1]), None)
         by_python = op is None and index < len(follower.guard_origins)
         source = op.source if op else None
-        if by_python:
+        if by_python and frames.is_users(guard.file):
             cell = files[guard.file].cell if guard.file in files else ""
             source = Source(guard.file, guard.line, cell=cell)
         condition = guard.condition.xreplace(named)
         if getattr(condition, "free_symbols", None):
-            found.append(Assumption(condition, source, by_python))
+            found.append(Assumption(condition, source or default, by_python))
     return found

@@ -135,7 +135,7 @@ def traced_as(op: Any, shapes: Callable[..., Any]) -> Iterator[None]:
     from torch._decomp import decomposition_table
 
     key = torch._C.DispatchKey.CompositeImplicitAutograd
-    places = [(op.py_kernels, key), (decomposition_table, op)]
+    places: list[tuple[Any, Any]] = [(op.py_kernels, key), (decomposition_table, op)]
     before = [table.get(entry) for table, entry in places]
 
     def kernel(*args: Any) -> Any:
