@@ -175,9 +175,8 @@ def main() -> int:
         verdicts[name] = [known[key]["verdict"] for key in keys]
         print(f"| {name} | {' | '.join(cell(known[key]) for key in keys)} |", flush=True)
 
-    print(
-        f"\n| Of {len(names)} models | right | wrong file | no file | unjudged |\n|---|---|---|---|---|"
-    )
+    print(f"\n| Of {len(names)} models | right | wrong file | no file | unjudged |")
+    print("|---" * 5 + "|")
     for index, title in enumerate(("optimize and export", "torch.onnx.export")):
         n = Counter(pair[index] for pair in verdicts.values())
         none = n["refused"] + n["failed"]

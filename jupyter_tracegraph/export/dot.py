@@ -60,7 +60,7 @@ class _Drawing:
         self.colors = palette.THEMES[self.theme]
         self.painting = paint(drawn)
         self.names = {card: f"n{card.nodes[0]}" for card in drawn.cards}
-        self.devices = Counter(str(t.device) for n in drawn.graph.nodes for t in n.outputs[:1])
+        self.devices = Counter(t.device for node in drawn.graph.nodes for t in node.outputs[:1])
         self.following = dict(itertools.pairwise(drawn.cards))
         self.labelled: set[tuple[object, ...]] = set()
         # Neighbours in a frame that only each other's edge joins, so that it runs straight down.
@@ -145,8 +145,8 @@ class _Drawing:
         return f"<table {_TABLE}><tr>{cells}</tr></table>"
 
     def _devices(self, card: Card) -> list[str]:
-        counts = Counter(str(tensor.device) for tensor in tensors(self.scene.graph, card.nodes))
-        return [name for name, _ in counts.most_common()]
+        counts = Counter(tensor.device for tensor in tensors(self.scene.graph, card.nodes))
+        return [str(name) for name, _ in counts.most_common()]
 
     def _details(self, card: Card) -> Iterator[str]:
         graph = self.scene.graph
@@ -193,13 +193,13 @@ class _Drawing:
         nodes, marks = self.scene.graph.nodes, self.scene.marks
         # The path through consecutive cards is the one to keep straight.
         look = {"weight": "8"} if self.following.get(edge.tail) is edge.head else {}
-        if edge.indirect or all(marks.get(ref.node) == "removed" for ref in edge.refs):
+        if edge.indirect or all(marks.get(node) == "removed" for node, _ in edge.refs):
             look["style"] = "dashed"
         carried = [t for node, index in edge.refs for t in nodes[node].outputs[index : index + 1]]
         ends = (nodes[card.nodes[0]].kind for card in (edge.tail, edge.head) if not card.closed)
         # Inputs, outputs and constants have their shape in their card.
         if carried and all(kind == "op" for kind in ends) and self._is_news(edge, carried):
-            shapes = list(dict.fromkeys(map(str, carried)))
+            shapes = list({tensor[:2]: tensor for tensor in carried}.values())
             text = f" {shapes[0]}" + (f" +{len(shapes) - 1}" if len(shapes) > 1 else "")
             look |= self._beside(edge, text)
         return look
@@ -219,7 +219,7 @@ class _Drawing:
 
     def _is_news(self, edge: Edge, carried: Sequence[TensorInfo]) -> bool:
         """A value that several cards use is labelled once."""
-        known = (edge.tail, *map(str, carried))
+        known = (edge.tail, frozenset(tensor[:2] for tensor in carried))
         news = known not in self.labelled
         self.labelled.add(known)
         return news
@@ -228,7 +228,8 @@ class _Drawing:
         graph, muted = self.scene.graph, self.colors["muted"]
         keys = [(color, 10, text) for color, text in self.painting.legend]
         if self.scene.view.get("color_by") != "device":
-            for name, count in self.devices.most_common():
+            for device, count in self.devices.most_common():
+                name = str(device)
                 keys.append((palette.device_color(name, self.theme), 3, f"{name} {count:,}"))
         cells = [
             f"{_swatch(color, width, 10)}<td>{_text(f' {text}   ', muted)}</td>"

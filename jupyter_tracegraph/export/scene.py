@@ -201,13 +201,13 @@ class _Builder:
         for node in self.graph.nodes:
             if node.kind in WEIGHTS:
                 continue
-            refs = [Ref(*ref) for ref in node.inputs + node.after]
+            refs = node.inputs + node.after
             head = self.card_of.get(node.id)
             if head is None:
-                behind[node.id] = {s for ref in refs for s in behind.get(ref.node, (ref.node,))}
+                behind[node.id] = {s for ref in refs for s in behind.get(ref[0], ref[:1])}
                 continue
             for position, ref in enumerate(refs):
-                for source in sorted(behind.get(ref.node, (ref.node,))):
+                for source in sorted(behind[ref[0]]) if ref[0] in behind else ref[:1]:
                     tail = self.card_of.get(source)
                     if tail and tail is not head and not self._between_rounds(source, node.id):
                         direct = found.setdefault((tail, head), {})
@@ -218,7 +218,8 @@ class _Builder:
     def _between_rounds(self, tail: int, head: int) -> bool:
         """The frame's "×12" stands for these edges, which would otherwise be drawn as loops."""
         theirs = self.instances.get(head, {})
-        return any(theirs.get(box, n) != n for box, n in self.instances.get(tail, {}).items())
+        ours = self.instances.get(tail, {})
+        return ours != theirs and any(theirs.get(box, n) != n for box, n in ours.items())
 
 
 def _thinned(edges: list[Edge]) -> list[Edge]:

@@ -174,6 +174,11 @@ def test_what_the_converter_assumes_of_a_size_is_tried(path, monkeypatch):
         trace.export(path)
 
 
+def test_a_dynamic_axis_may_be_chunked(path):
+    tg.trace(lambda x: x.chunk(2)[0] * 2, torch.randn(6), dynamic="batch").export(path)
+    assert run_onnx(path, torch.ones(9))[0].tolist() == [2] * 5
+
+
 def test_attention_may_be_reshaped_in_any_layout(path):
     def model(x, bias):
         heads = x.unflatten(2, (2, 4)).transpose(1, 2)

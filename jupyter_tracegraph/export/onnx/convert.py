@@ -26,7 +26,7 @@ def convert(program: torch.export.ExportedProgram, opset: int) -> ir.Model:
         result = torch.onnx.export(program, opset_version=native, optimize=False, verbose=False)
         assert result is not None
         model = result.model
-        onnxscript.optimizer.optimize_ir(model, should_fold=_should_fold)
+        _optimize(model)
         if opset < native:
             lower_opset(model, opset)
             common.RemoveUnusedNodesPass()(model)
@@ -40,6 +40,15 @@ def convert(program: torch.export.ExportedProgram, opset: int) -> ir.Model:
 def fx_name(node: ir.Node) -> str:
     """The name of the node in the stage's graph that an ONNX node comes from, or ""."""
     return node.metadata_props.get(_TRACE, "")
+
+
+def _optimize(model: ir.Model) -> None:
+    try:
+        onnxscript.optimizer.optimize_ir(model, should_fold=_should_fold)
+    except Exception:
+        # It trips over some dynamic sizes. What it has done so far stands, and is checked later.
+        tidy = common.InlinePass(), common.RemoveUnusedNodesPass(), common.NameFixPass()
+        ir.passes.Sequential(*tidy)(model)
 
 
 def _should_fold(node: ir.Node) -> bool | None:
