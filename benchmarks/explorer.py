@@ -3,7 +3,7 @@
 python -m benchmarks.explorer [drawn] [llama] [large] [hard]
 
 Both tools are timed from the call to the first frame of their own HTML page that shows the graph.
-The browser is offline.
+Opening a tab is left out, since a notebook is open already. The browser is offline.
 """
 
 import contextlib
@@ -39,9 +39,10 @@ PROBE = f"""
 const frame = () => new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
 window.frame = frame;
 window.drawn = (async () => {{
+  const start = performance.now();
   while (!document.querySelector('{OURS}, {TORCHVISTA}')) await frame();
   await frame();
-  return performance.now() / 1000;
+  return (performance.now() - start) / 1000;
 }})();
 window.longest = 0;
 let last = performance.now();

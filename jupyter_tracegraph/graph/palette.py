@@ -16,7 +16,7 @@ THEMES = {
         "card": "#ffffff",
         "border": "#ccd2da",
         "text": "#1b2129",
-        "muted": "#535d6b",
+        "muted": "#4a5462",
         "edge": "#8a94a3",
     },
     "dark": {
