@@ -46,7 +46,8 @@ def menus() -> Plain:
 
 def state(screen: Screen) -> Plain:
     bench = screen.bench
-    labels = {EAGER: "eager", LOWERED: "lowered", **{e.id: _label(e) for e in bench.entries}}
+    labels = {entry.id: _label(entry) for entry in bench.entries}
+    labels |= {EAGER: "eager, repaired" if _repaired(bench.base) else "eager", LOWERED: "lowered"}
     pending = [slot.id for slot in bench.pending()]
     changes = None if screen.comparison else screen.changes
     return {
@@ -68,6 +69,11 @@ def state(screen: Screen) -> Plain:
         "canUndo": bench.can_undo,
         "canRedo": bench.can_redo,
     }
+
+
+def _repaired(trace: Trace) -> bool:
+    nodes = trace.graph.nodes if trace.options.get("keep_going") else ()
+    return any("repair" in node.facts for node in nodes)
 
 
 def _label(entry: Entry) -> str:

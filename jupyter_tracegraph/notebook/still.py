@@ -20,7 +20,7 @@ PRE = '<pre style="white-space:pre-wrap;margin:4px 0">{}</pre>'
 def still_html(screen: Screen, name: str) -> str:
     """`name` is a class by which the live widget hides this."""
     graph, findings, marks = screen.trace.graph, screen.trace.findings, screen.marks
-    parts = []
+    parts = ["<p><small>A still view. Run the cell to explore the graph.</small></p>"]
     if findings:
         parts += ["<ul>", *map(_finding, findings[:LISTED]), "</ul>"]
     if len(findings) > LISTED:

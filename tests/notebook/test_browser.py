@@ -88,10 +88,6 @@ def expect_stage(widget, pattern):
     expect(widget).to_have_attribute("data-tracegraph", "ready")
 
 
-def cards(widget, text):
-    return widget.locator("[data-node], [data-box]").filter(has_text=re.compile(text))
-
-
 def export(widget, label):
     with widget.page.expect_download() as download:
         choose(widget, "Export", label)
@@ -174,7 +170,7 @@ def test_write_a_pass_break_it_mend_it_and_export(lab):
     expect(widget.get_by_role("alert")).to_contain_text("defualt")
     expect(widget.locator(".tg-blamed-line")).to_contain_text("defualt")
     expect_stage(widget, "lowered")
-    expect(cards(widget, "(?i)relu").first).to_be_visible()
+    expect(widget.get_by_role("button", name="relu in 2")).to_be_visible()
     expect(editor).to_contain_text("# add")
 
     rewrite("torch.ops.aten.leaky_relu.default")

@@ -37,7 +37,7 @@ export function Verdict({ stage }: { stage: Stage }) {
 }
 
 export function StageBar({ bench }: Props) {
-  const { stages, shown, changes, marking, comparison, options } = bench.state.value;
+  const { stages, shown, changes, marking, comparison } = bench.state.value;
   const list = useRef<HTMLOListElement>(null);
   useEffect(() => {
     const current = list.current?.querySelector<HTMLElement>("[aria-current]");
@@ -62,9 +62,7 @@ export function StageBar({ bench }: Props) {
               title={stage.made?.check ? describeCheck(stage.made.check) : stage.problem?.message}
               onClick={() => choose(stage)}
             >
-              <span class="tg-stage-label">
-                {index === 0 && options.keep_going ? "eager, repaired" : stage.label}
-              </span>
+              <span class="tg-stage-label">{stage.label}</span>
               <Verdict stage={stage} />
             </button>
           </li>
