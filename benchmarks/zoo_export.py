@@ -13,15 +13,16 @@ write none where the plain exporter's is right.
 import argparse
 import fnmatch
 import json
+import multiprocessing
 import os
 import re
-import subprocess
 import sys
 import tempfile
 import time
 import warnings
 from collections import Counter
 from collections.abc import Callable
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,15 @@ from .zoo_models import MODELS
 # Relative to each output's largest value.
 TOLERANCE = 1e-3
 SIDES = ("tracegraph", "plain")
+NOT_RUN = {"verdict": "not run", "why": ""}
+# Importing these takes longer than most exports do.
+PRELOADED = [
+    "jupyter_tracegraph",
+    "onnxscript.optimizer",
+    "onnxscript.function_libs.torch_lib.ops",
+    "torchvision",
+    "transformers.modeling_utils",
+]
 
 
 def unseen(example: Any, number: int, dynamic: bool) -> Any:
@@ -120,23 +130,37 @@ def attempt(name: str, write: Callable[..., None], dynamic: bool) -> dict[str, A
     return {"verdict": verdict, "why": why, "seconds": seconds}
 
 
+def report(pipe: Connection, name: str, side: str, dynamic: bool) -> None:
+    warnings.simplefilter("ignore")
+    for stream in (1, 2):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+    pipe.send(attempt(name, ours if side == "tracegraph" else plain, dynamic))
+
+
 def isolated(name: str, side: str, dynamic: bool, patience: float) -> dict[str, Any]:
     """In a process of its own, since a failed export can leave torch's global state changed."""
-    command = [sys.executable, "-m", __spec__.name, name, "--one", side, *["--dynamic"] * dynamic]
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(PRELOADED)
+    reader, writer = context.Pipe(duplex=False)
+    process = context.Process(target=report, args=(writer, name, side, dynamic), daemon=True)
+    process.start()
+    writer.close()
     try:
-        done = subprocess.run(command, capture_output=True, text=True, timeout=patience)
-    except subprocess.TimeoutExpired:
+        if reader.poll(patience):
+            return reader.recv()
         return {"verdict": "failed", "why": f"took more than {patience:g} s"}
-    if done.returncode:
-        return {"verdict": "failed", "why": f"crashed: {done.stderr.strip()[-200:]}"}
-    return json.loads(done.stdout.splitlines()[-1])
+    except EOFError:
+        return {"verdict": "failed", "why": "its process crashed"}
+    finally:
+        process.kill()
+        process.join()
 
 
 def cell(result: dict[str, Any]) -> str:
     why = " ".join(re.sub(r"\x1b\[\d*m", "", result["why"]).split()).replace("|", "/")
     if result["verdict"] == "right":
         return f"right, {result['seconds']:.0f} s"
-    return f"{result['verdict']}: {why[:110]}"
+    return f"{result['verdict']}: {why[:110]}".removesuffix(": ")
 
 
 def main() -> int:
@@ -144,18 +168,12 @@ def main() -> int:
     parser.add_argument("models", nargs="*", default=["*"], help="names or patterns")
     parser.add_argument("--dynamic", action="store_true", help="leave the batch axis free")
     parser.add_argument("--resume", action="store_true", help="keep the results of earlier runs")
-    parser.add_argument("--again", choices=SIDES, help="with --resume, run this side again")
+    parser.add_argument("--side", choices=SIDES, help="run only this exporter")
     parser.add_argument("--results", type=Path, default=Path("build/zoo_export.json"))
     parser.add_argument("--timeout", type=float, default=900, help="seconds for one export")
-    parser.add_argument("--one", choices=SIDES, help=argparse.SUPPRESS)
     options = parser.parse_args()
     # ONNX Runtime reports its use to Microsoft unless this is set before it starts.
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    if options.one:
-        warnings.simplefilter("ignore")
-        write = ours if options.one == "tracegraph" else plain
-        print("\n" + json.dumps(attempt(options.models[0], write, options.dynamic)))
-        return 0
     names = [n for n in MODELS if any(fnmatch.fnmatchcase(n, p) for p in options.models)]
     if not names:
         parser.error(f"no model is called {' or '.join(options.models)}")
@@ -167,21 +185,29 @@ def main() -> int:
     for name in names:
         keys = [f"{name}, {side}" + ", dynamic" * options.dynamic for side in SIDES]
         for side, key in zip(SIDES, keys, strict=True):
-            if not options.resume or key not in known or side == options.again:
+            if options.side in (None, side) and not (options.resume and key in known):
                 known[key] = isolated(name, side, options.dynamic, options.timeout)
                 scratch = options.results.with_suffix(".part")
                 scratch.write_text(json.dumps(known, indent=1))
                 scratch.replace(options.results)
-        verdicts[name] = [known[key]["verdict"] for key in keys]
-        print(f"| {name} | {' | '.join(cell(known[key]) for key in keys)} |", flush=True)
+        verdicts[name] = [known.get(key, NOT_RUN)["verdict"] for key in keys]
+        print(
+            f"| {name} | {' | '.join(cell(known.get(key, NOT_RUN)) for key in keys)} |", flush=True
+        )
 
     print(f"\n| Of {len(names)} models | right | wrong file | no file | unjudged |")
     print("|---" * 5 + "|")
     for index, title in enumerate(("optimize and export", "torch.onnx.export")):
         n = Counter(pair[index] for pair in verdicts.values())
         none = n["refused"] + n["failed"]
-        print(f"| {title} | {n['right']} | {n['wrong']} | {none} | {n['unjudged']} |")
-    missed = [n for n, (a, b) in verdicts.items() if a == "wrong" or (b == "right" and a != b)]
+        print(
+            f"| {title} | {n['right']} | {n['wrong']} | {none} | {n['unjudged'] + n['not run']} |"
+        )
+    missed = [
+        n
+        for n, (a, b) in verdicts.items()
+        if a == "wrong" or (b == "right" and a in ("refused", "failed"))
+    ]
     if missed:
         print(f"\nWrong, or right only with the plain exporter: {', '.join(missed)}")
     return int(bool(missed))

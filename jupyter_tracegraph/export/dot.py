@@ -24,6 +24,8 @@ _MOST_WEIGHTS = 2
 _CARD_WIDTH = 104
 # With more cards than this, a slightly worse layout is worth a much faster one.
 _LARGE = 300
+# SVG drops a plain space at either end of a text.
+_GAP = "\xa0"
 _TABLE = 'border="0" cellborder="0" cellspacing="0" cellpadding="0"'
 
 
@@ -200,7 +202,7 @@ class _Drawing:
         # Inputs, outputs and constants have their shape in their card.
         if carried and all(kind == "op" for kind in ends) and self._is_news(edge, carried):
             shapes = list({tensor[:2]: tensor for tensor in carried}.values())
-            text = f" {shapes[0]}" + (f" +{len(shapes) - 1}" if len(shapes) > 1 else "")
+            text = f"{_GAP}{shapes[0]}" + (f" +{len(shapes) - 1}" if len(shapes) > 1 else "")
             look |= self._beside(edge, text)
         return look
 
@@ -232,7 +234,7 @@ class _Drawing:
                 name = str(device)
                 keys.append((palette.device_color(name, self.theme), 3, f"{name} {count:,}"))
         cells = [
-            f"{_swatch(color, width, 10)}<td>{_text(f' {text}   ', muted)}</td>"
+            f"{_swatch(color, width, 10)}<td>{_text(_GAP + text + _GAP * 3, muted)}</td>"
             for color, width, text in keys
         ]
         title = graph.name + " (simulated device)" * bool(graph.options.get("simulated"))
