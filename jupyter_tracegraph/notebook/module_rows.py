@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from ..graph import Graph
 
-ROWS = 22
+ROWS = 24
 # More numbered siblings of one type than this share their rows: `layers.*.mlp`.
 ALIKE = 8
 
@@ -13,7 +13,7 @@ Path = tuple[str, ...]
 
 
 def module_rows(graph: Graph, amounts: Mapping[str, float]) -> dict[str, str]:
-    """The row of each module in `amounts`. The heaviest modules are split while there is room."""
+    """The row of each module in `amounts`. Modules are split while there is room."""
     stacks = _stacks(graph)
     paths = {module: _starred(module, stacks) for module in amounts}
     depth = dict.fromkeys(amounts, 0)
@@ -21,26 +21,24 @@ def module_rows(graph: Graph, amounts: Mapping[str, float]) -> dict[str, str]:
     def row(module: str, deeper: int = 0) -> Path:
         return paths[module][: depth[module] + deeper]
 
-    finished: set[Path] = set()
     while True:
-        rows: dict[Path, list[str]] = defaultdict(list)
-        for module in amounts:
-            rows[row(module)].append(module)
-        weight = {path: sum(amounts[module] for module in rows[path]) for path in rows}
-        candidates = [path for path in rows if path not in finished]
-        if not candidates:
+        weight: dict[Path, float] = defaultdict(float)
+        for module, amount in amounts.items():
+            weight[row(module)] += amount
+        # Siblings are split together: one that was split alone would look the smallest.
+        split = [module for module in amounts if row(module, 1) != row(module)]
+        if len({row(module, 1) for module in amounts}) > ROWS:
+            # But one bar that holds most of the total says nothing.
+            half = sum(weight.values()) / 2
+            split = [module for module in split if weight[row(module)] > half]
+        if not split:
             break
-        heaviest = max(candidates, key=weight.__getitem__)
-        finished.add(heaviest)
-        parts = {row(module, 1) for module in rows[heaviest]}
-        # One bar that holds most of the total says nothing, so it is split whatever it takes.
-        if len(rows) + len(parts) - 1 <= ROWS or weight[heaviest] > sum(weight.values()) / 2:
-            for module in rows[heaviest]:
-                depth[module] += 1
+        for module in split:
+            depth[module] += 1
 
-    ranked = sorted(rows, key=weight.__getitem__, reverse=True)
+    ranked = sorted(weight, key=weight.__getitem__, reverse=True)
     rest = set(ranked[ROWS - 1 :] if len(ranked) > ROWS else ())
-    parents = {path[:end] for path in rows for end in range(len(path))}
+    parents = {path[:end] for path in weight for end in range(len(path))}
 
     def label(path: Path) -> str:
         if path in rest:

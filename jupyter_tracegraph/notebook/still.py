@@ -5,6 +5,7 @@ the picture in an <img>.
 """
 
 import base64
+import re
 from html import escape
 
 from ..export import missing, picture
@@ -30,8 +31,9 @@ def still_html(screen: Screen, name: str) -> str:
     if svg := picture(graph, findings, diff=marks):
         data = base64.b64encode(svg.encode(errors="replace")).decode()
         parts.append(
+            '<div style="max-height:720px;overflow:auto">'
             f'<img alt="The graph of {escape(graph.name)}" style="max-width:100%" '
-            f'src="data:image/svg+xml;base64,{data}">'
+            f'src="data:image/svg+xml;base64,{data}"></div>'
         )
     else:
         parts.append(PRE.format(escape(module_table(graph))))
@@ -43,7 +45,8 @@ def still_html(screen: Screen, name: str) -> str:
 def _finding(finding: Finding) -> str:
     where = f" <code>{escape(str(finding.source))}</code>" if finding.source else ""
     fix = PRE.format(escape(f"Fix: {finding.fix}")) if finding.fix else ""
+    message = re.sub("`([^`]+)`", r"<code>\1</code>", escape(finding.message))
     return (
         f'<li><b style="color:{MARKS[finding.severity]}">{finding.severity}</b>{where} '
-        f"{escape(finding.message)}{fix}</li>"
+        f"{message}{fix}</li>"
     )

@@ -347,7 +347,11 @@ def test_a_reload_restores_it_and_without_a_kernel_a_picture_remains(server, bro
 def test_notebook_7(server, browser):
     with server.open(browser, "seven.ipynb", app="notebook") as notebook:
         notebook.run(SETUP)
-        widget = notebook.show("%tracegraph model(x)")
+        # A page's first widget is drawn even though the kernel has gone on to other work.
+        cell = notebook.run("display(tg.trace(model, x))\nhold()", wait=False)
+        widget = cell.locator("[data-tracegraph='ready']")
+        expect(widget).to_be_visible()
+        notebook.path.with_name("go").touch()
         add_pass(widget, "fuse_conv_bn")
         expect_stage(widget, "fuse_conv_bn.*agrees")
         table = export(widget, "CSV").path().read_text()

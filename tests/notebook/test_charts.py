@@ -83,7 +83,7 @@ def test_a_deep_stack_shares_its_rows_and_a_wide_model_is_cut_short():
 
     layers = [kind for _ in range(30) for kind in (nn.Linear(2, 2), nn.LayerNorm(2))]
     wide = bars(tg.trace(nn.Sequential(*layers), torch.ones(2)).plot("parameters"))
-    assert len(wide) == 22
+    assert len(wide) == 24
     assert sum(wide.values()) == 30 * (6 + 4)
 
 

@@ -15,7 +15,10 @@ WIDGET = "application/vnd.jupyter.widget-view+json"
 
 # What each needs, and what its outputs must say, in order.
 EXPECTED = {
-    "tour": (["torchvision", "onnxscript"], ["layer4", "error.*float64.*from_numpy", "cuda:0", "ONNX Runtime"]),
+    "tour": (
+        ["torchvision", "onnxscript"],
+        ["layer4", "error.*float64.*from_numpy", "cuda:0", "ONNX Runtime"],
+    ),
     "device_and_dtype": ([], ["error.*positions", "torch.zeros"]),
     "half_precision": ([], ["warning.*overflow", "float16"]),
     "passes_and_export": (["onnxscript"], ["ONNX Runtime agrees", r"not written", r"In\[\d+\]:2"]),
