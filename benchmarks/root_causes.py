@@ -5,6 +5,9 @@
 Each kind of fault has a pattern. Every place that matches it, in code that a model runs, is a
 candidate, and a seeded sample of the candidates is planted, one at a time. The edited file is a
 temporary copy, whose code stands in for the original's while the model runs.
+
+A fault breaks a model if it raises, mixes devices, changes an output's dtype, or leaves a parameter
+without a gradient. Faults that do none of that are planted, but not scored.
 """
 
 import argparse
@@ -92,14 +95,10 @@ KINDS = {
     "`keepdim=` dropped": Kind(drop_keyword("keepdim"), {}),
     "`.transpose(1, -1)` added": Kind(add_method(".transpose(1, -1)", rank=3), {}),
     "`.detach()` added": Kind(add_method(".detach()"), {"backward": True}),
-}
-# With the conversion gone, the rules blame the line that made the tensor or the line where an
-# upcast meets a narrower one. Neither is the planted line, so these are also counted apart.
-CONVERSIONS = {
     "`device=` dropped from `.to()`": Kind(drop_keyword("device", of_to=True), {"device": "cuda"}),
     "`dtype=` dropped from `.to()`": Kind(drop_keyword("dtype", of_to=True), {"dtype": "bfloat16"}),
 }
-TOTAL, GRAND_TOTAL = "**All of the above**", "**With the dropped conversions**"
+TOTAL = "**All**"
 
 
 class Fault(NamedTuple):
@@ -125,9 +124,7 @@ def candidates(name: str, trace: Any) -> Iterator[Fault]:
         for tree in ast.walk(module):
             if isinstance(tree, ast.Call | ast.Assign):
                 node = nodes.get(span(tree)[2:])
-                for kind, (edits, _) in (
-                    (KINDS | CONVERSIONS).items() if node or tree in in_built else ()
-                ):
+                for kind, (edits, _) in KINDS.items() if node or tree in in_built else ():
                     if found := edits(tree, node):
                         yield Fault(kind, name, file, range(tree.lineno, span(tree)[2] + 1), found)
 
@@ -191,7 +188,7 @@ def sample(per_kind: int, seed: int) -> dict[str, list[Fault]]:
         for fault in candidates(name, tg.trace(*MODELS[name]())):
             found[fault.kind].setdefault((fault.file, fault.edits[0]), fault)
     chooser, chosen = random.Random(seed), defaultdict(list)
-    for kind in KINDS | CONVERSIONS:
+    for kind in KINDS:
         pool = list(found[kind].values())
         for fault in chooser.sample(pool, min(per_kind, len(pool))):
             chosen[fault.model].append(fault)
@@ -203,7 +200,7 @@ def outcomes(name: str, faults: list[Fault], show_misses: bool) -> Iterator[tupl
     example, before = MODELS[name](), {}
     functions = [item for item in gc.get_objects() if type(item) is types.FunctionType]
     for fault in faults:
-        edits, options = (KINDS | CONVERSIONS)[fault.kind]
+        edits, options = KINDS[fault.kind]
         if str(options) not in before:
             before[str(options)] = behaviour(tg.trace(*example, **options))
         if before[str(options)][0]:
@@ -241,12 +238,11 @@ def main() -> None:
     counts: Counter[tuple[str, str]] = Counter()
     for name, faults in sample(given.per_kind, given.seed).items():
         for kind, column in outcomes(name, faults, given.misses):
-            rows = (kind, GRAND_TOTAL, TOTAL) if kind in KINDS else (kind, GRAND_TOTAL)
-            counts.update((row, column) for row in rows)
+            counts.update([(kind, column), (TOTAL, column)])
 
     print("| Fault | Planted | Broke the model | First finding names the line | Traceback does |")
     print("|---|---|---|---|---|")
-    for kind in (*KINDS, TOTAL, *CONVERSIONS, GRAND_TOTAL):
+    for kind in (*KINDS, TOTAL):
         broke = counts[kind, "broke"]
         hits = [counts[kind, column] for column in ("finding", "traceback")]
         shares = " | ".join(f"{n} ({n / broke:.0%})" if broke else "0" for n in hits)

@@ -31,6 +31,7 @@ RULES: tuple[Rule, ...] = (
     dtypes.unsupported,
     gradients.check,
     dtypes.promotions,
+    dtypes.fixed_outputs,
     truncation.fractions,
     truncation.wraparound,
     broadcasts.check,

@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import itertools
 import linecache
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -129,6 +130,17 @@ class Site:
     def function(self) -> Any:
         """The def or lambda around it; at the top level, the whole file."""
         return self.enclosing(_FUNCTIONS) or self.file.tree
+
+    @property
+    def receiver(self) -> str | None:
+        """What the enclosing method calls `self`."""
+        pairs = itertools.pairwise(self.chain)
+        methods = [inner for outer, inner in pairs if isinstance(outer, ast.ClassDef)]
+        method = methods[-1] if methods else None
+        if not isinstance(method, ast.FunctionDef) or not method.args.args:
+            return None
+        is_static = {"staticmethod", "classmethod"} & set(map(dotted, method.decorator_list))
+        return None if is_static else method.args.args[0].arg
 
     def enclosing(self, kind: Any) -> Any:
         return next((tree for tree in reversed(self.chain) if isinstance(tree, kind)), None)

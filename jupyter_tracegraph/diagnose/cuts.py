@@ -124,11 +124,24 @@ def _block(graph: Graph, cut: Node) -> Hashable:
     return (site and site.enclosing(ast.With)) or "no_grad"
 
 
+def _is_forgotten(graph: Graph, node: Node) -> bool:
+    """Whether the code itself never reads an op's result, unlike a head that some callers want."""
+    if (site := code.locate(graph, node.source)) is None:
+        return False
+    statement = site.statement
+    if not (isinstance(statement, ast.Assign) and isinstance(statement.targets[0], ast.Name)):
+        return isinstance(statement, ast.Expr)
+    uses = [t for t in ast.walk(site.function) if getattr(t, "id", "") == statement.targets[0].id]
+    later = [use for use in uses if code.start(use) > code.end(statement)]
+    return not any(isinstance(use.ctx, ast.Load) for use in later)  # type: ignore[attr-defined]
+
+
 def _dropped(graph: Graph, weights: list[Node], last: int) -> Finding:
     node = graph.nodes[max(lineage.descendants(graph, [weights[0].id], last))]
     names = [weight.name for weight in weights]
     message = f"{_gives(names)}, because the result of {at(node)} is never used."
-    severity: Severity = "info" if graph.groups[node.group].training is False else "warning"
+    is_slip = graph.groups[node.group].training is not False and _is_forgotten(graph, node)
+    severity: Severity = "warning" if is_slip else "info"
     fix = "Assign the result and use it, or remove the call."
     return finding(graph, "no-gradient", severity, message, fix, node)
 

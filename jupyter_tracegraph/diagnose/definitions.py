@@ -16,7 +16,7 @@ class Definition(NamedTuple):
 
 
 def _made(tree: ast.AST, name: str) -> ast.expr | None:
-    if isinstance(tree, ast.Assign) and code.dotted(tree.targets[0]) == f"self.{name}":
+    if isinstance(tree, ast.Assign) and getattr(tree.targets[0], "attr", None) == name:
         value = tree.value
     elif isinstance(tree, ast.Call) and code.called(tree).startswith("register_"):
         if len(tree.args) < 2 or getattr(tree.args[0], "value", None) != name:

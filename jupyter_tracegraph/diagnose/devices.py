@@ -72,13 +72,16 @@ def _odd(
 def _explain(graph: Graph, node: Node, odd: Ref, start: Ref, device: torch.device) -> Finding:
     met = partners(node, [ref for ref in node.inputs if graph.tensor(ref).device == device])
     wanted = Wanted(met, device, also_dtype(graph, start, node, met))
-    began = origin.describe(graph, start, wanted, node)
+    cause, began = origin.unfinished(graph, start, odd, wanted) or (
+        graph.nodes[start.node],
+        origin.describe(graph, start, wanted, node),
+    )
     verb = "would get" if "mismatch" in node.facts else "got"
     message = (
         f"{sentence(at(node))} {verb} tensors on {device} and {graph.tensor(odd).device}, "
         f"because {began.reason}."
     )
-    rule, cause = began.rule or "device-mismatch", graph.nodes[start.node]
+    rule = began.rule or "device-mismatch"
     found = finding(graph, rule, "error", message, began.fix, node, cause, began.source)
     return dataclasses.replace(found, repairable="mismatch" not in node.facts)
 

@@ -13,8 +13,14 @@ from .origin import Wanted
 
 # Their result has the dtype of their first argument, whatever the others have.
 _KEEP_FIRST = frozenset("getitem setitem gather index_select masked_fill expand_as view_as".split())
-# They give integers whatever they are given.
-_COUNTING = frozenset("one_hot bincount argsort argmax argmin nonzero bucketize".split())
+# Their result would be as right if their input were an index, a mask or a float in the first place.
+_CARRY = ops.VIEWS | ops.CASTS | ops.MOVES | _KEEP_FIRST
+_CARRY |= set("cat stack triu tril pad bitwise_and bitwise_or bitwise_not".split())
+
+
+def _precision(dtype: torch.dtype) -> torch.dtype:
+    """A complex dtype passes on the width of its parts, through an FFT and back."""
+    return dtype.to_real() if dtype.is_complex else dtype
 
 
 class Meeting(NamedTuple):
@@ -37,30 +43,36 @@ class Trails:
         self._graph, self._lender = graph, Lenders(graph, "dtype")
         self.home = lineage.home_dtype(graph)
         self.origins = lineage.origins(self._parents)
+        self._kind_origins = lineage.origins(self._carriers)
         self._trail = lineage.Fold(self._parents, self._combine)
 
     def _parents(self, ref: Ref) -> Sequence[Ref]:
         graph = self._graph
         node, dtype = graph.nodes[ref.node], graph.tensor(ref).dtype
-        same = [r for r in lineage.sources(graph, node) if graph.tensor(r).dtype == dtype]
-        if node.op in _COUNTING:
-            return []
+        given = lineage.sources(graph, node)
+        same = [r for r in given if _precision(graph.tensor(r).dtype) == _precision(dtype)]
         if ops.names_dtype(node):
-            if same and not (node.op.endswith("_like") or node.op.startswith("new_")):
+            if same and not ops.imitates(node):
                 return same[:1]
             return [lent] if (lent := self._lender(ref)) else []
         if node.writes or node.op in _KEEP_FIRST or node.op in ops.CASTS:
             return same[:1]
         return [r for r in same if graph.tensor(r).shape] or same
 
+    def _carriers(self, ref: Ref) -> Sequence[Ref]:
+        node = self._graph.nodes[ref.node]
+        return self._parents(ref) if node.writes or node.op in _CARRY else []
+
     def _widens(self, node: Node, dtype: torch.dtype) -> bool:
         """Whether an op gives this dtype although an input has the model's narrower one."""
         if node.op in ops.CASTS or ops.names_dtype(node) or "function" in node.facts:
             return False
+        dtype = _precision(dtype)
         if not dtype.is_floating_point or ("autocast" in node.facts and dtype is not torch.float64):
             return False
         narrow = self.home.itemsize < dtype.itemsize
-        return narrow and any(self._graph.tensor(ref).dtype == self.home for ref in node.inputs)
+        given = (_precision(self._graph.tensor(ref).dtype) for ref in node.inputs)
+        return narrow and self.home in given
 
     def _combine(self, ref: Ref, above: dict[Ref, Trail]) -> Trail:
         node, dtype = self._graph.nodes[ref.node], self._graph.tensor(ref).dtype
@@ -102,8 +114,11 @@ class Trails:
         wide = [ref for ref in wide if graph.tensor(ref).dtype is torch.float32]
         return {meeting for ref in wide for meeting in self._trail(ref).meetings}
 
-    def meetings(self, ref: Ref, reader: Node) -> Sequence[Meeting]:
+    def meetings(self, ref: Ref, wanted: Wanted, reader: Node) -> Sequence[Meeting]:
         """Where a tensor's dtype first met the model's. If nowhere before, at `reader`."""
+        assert wanted.dtype is not None
+        if not (wanted.dtype.is_floating_point and self._graph.tensor(ref).dtype.is_floating_point):
+            return [Meeting(reader.id, ref, self._kind_origins(ref))]
         trail = self._trail(ref)
         return trail.meetings or [Meeting(reader.id, ref, trail.starts)]
 
@@ -139,7 +154,7 @@ class Trails:
             return len(self._graph.children[node.id]) > 1
         if node.kind != "op":
             return node.kind != "constant"
-        if ops.is_factory(node):
-            return False
+        if ops.is_factory(node) or ops.imitates(node):
+            return node.op == "arange" and wanted.dtype is torch.bool
         # Comparisons give bools and argmax integers, as they should. A quotient need not be float.
         return not (ops.names_dtype(node) or node.op in ("div", "true_divide"))

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from ..graph.devices import operands_of
 from . import lineage, naming, ops, origin
 from .devices import partners
 from .dtype_trails import Trails
-from .origin import Wanted
+from .origin import Origin, Wanted
 from .report import Causes, at, finding, line_of, sentence, title
 
 _ABOUT_DTYPES = re.compile(
@@ -94,13 +94,28 @@ def _clash(graph: Graph, node: Node, error: str, home: torch.dtype) -> Clash | N
     return None
 
 
-def _at_origin(graph: Graph, start: Ref, wanted: Wanted, symptom: Symptom) -> Finding:
-    began = origin.describe(graph, start, wanted, symptom.node)
-    message = f"{symptom.text}, because {began.reason}."
-    rule, cause = began.rule or symptom.rule, graph.nodes[start.node]
+def _because(graph: Graph, cause: Node, began: Origin, symptom: Symptom) -> Finding:
+    message, rule = f"{symptom.text}, because {began.reason}.", began.rule or symptom.rule
     return finding(
         graph, rule, symptom.severity, message, began.fix, symptom.node, cause, began.source
     )
+
+
+def _at_origin(graph: Graph, start: Ref, wanted: Wanted, symptom: Symptom) -> Finding:
+    began = origin.describe(graph, start, wanted, symptom.node)
+    return _because(graph, graph.nodes[start.node], began, symptom)
+
+
+def _unless_unfinished(
+    graph: Graph,
+    start: Ref,
+    odd: Ref,
+    wanted: Wanted,
+    symptom: Symptom,
+    other: Callable[[], Finding],
+) -> Finding:
+    found = origin.unfinished(graph, start, odd, wanted)
+    return _because(graph, *found, symptom) if found else other()
 
 
 def _at_meeting(
@@ -118,10 +133,18 @@ def _at_meeting(
         )
     suffix = ".abs()" if dtype.is_complex else origin.conversion(graph, meeting, wanted)
     fix = naming.convert_operand(graph, meeting, ref, suffix)
-    fix = fix or naming.convert_result(graph, meeting, suffix) if meeting.outputs else fix
+    if fix is None and meeting is not symptom.node:
+        fix = naming.convert_result(graph, meeting, suffix)
     advice = f"Call `{suffix}` on the {dtype_name(dtype)} tensor before this line uses it."
     return finding(
         graph, symptom.rule, symptom.severity, message, fix or advice, symptom.node, meeting
+    )
+
+
+def _same_kind(graph: Graph, start: Ref, wanted: Wanted) -> Wanted:
+    """A complex tensor that is too wide has to stay complex."""
+    return (
+        wanted._replace(dtype=torch.complex64) if graph.tensor(start).dtype.is_complex else wanted
     )
 
 
@@ -129,17 +152,22 @@ def blame(
     graph: Graph, trails: Trails, causes: Causes, odd: Ref, wanted: Wanted, symptom: Symptom
 ) -> None:
     """Add the causes of a tensor's having another dtype than is wanted."""
-    for meeting, ref, starts in trails.meetings(odd, symptom.node):
+    for meeting, ref, starts in trails.meetings(odd, wanted, symptom.node):
         node = graph.nodes[meeting]
         met = [r for r in node.inputs if graph.tensor(r).dtype == wanted.dtype]
         here = wanted._replace(met=[*partners(node, met), *wanted.met])
-        if meant := [start for start in starts if trails.is_meant(start, wanted)]:
-            explain = partial(_at_meeting, graph, node, ref, meant[0], here, symptom)
-            causes.add(line_of(node), symptom.node, explain)
-            continue
-        for start in starts:
-            explain = partial(_at_origin, graph, start, here, symptom)
-            causes.add(line_of(graph.nodes[start.node]), symptom.node, explain)
+        meant = [start for start in starts if trails.is_meant(start, wanted)]
+        for start in meant[:1] or starts:
+            if meant:
+                key, plain = (
+                    line_of(node),
+                    partial(_at_meeting, graph, node, ref, start, here, symptom),
+                )
+            else:
+                key = line_of(graph.nodes[start.node])
+                plain = partial(_at_origin, graph, start, _same_kind(graph, start, here), symptom)
+            explain = partial(_unless_unfinished, graph, start, ref, here, symptom, plain)
+            causes.add(key, symptom.node, explain)
 
 
 def mismatches(graph: Graph) -> list[Finding]:
@@ -189,6 +217,22 @@ def promotions(graph: Graph) -> list[Finding]:
             )
             symptom = Symptom(node, "promotion", "warning", text)
             blame(graph, trails, causes, ref, Wanted([], None, trails.home), symptom)
+    return causes.findings()
+
+
+def fixed_outputs(graph: Graph) -> list[Finding]:
+    """Outputs of a float32 model that a written-out dtype makes float64 or half."""
+    others = (torch.float64, *ops.HALF)
+    outputs = [node for node in graph.by_op.get("output", ()) if node.outputs[0].dtype in others]
+    if not outputs or (trails := Trails(graph)).home is not torch.float32:
+        return []
+    causes, wanted = Causes(), Wanted([], None, torch.float32)
+    for node in outputs:
+        text = f"{sentence(title(node))} is {dtype_name(node.outputs[0].dtype)}, not float32"
+        symptom = Symptom(node, "promotion", "info", text)
+        for start in trails.origins(node.inputs[0]):
+            if ops.names_dtype(made := graph.nodes[start.node]):
+                causes.add(line_of(made), node, partial(_at_origin, graph, start, wanted, symptom))
     return causes.findings()
 
 

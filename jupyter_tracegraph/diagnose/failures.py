@@ -59,6 +59,18 @@ def _small_fix(graph: Graph, node: Node, error: str) -> Fix | str | None:
     return next((advice for text, advice in _ADVICE.items() if re.search(text, error)), None)
 
 
+def _unpacking(graph: Graph) -> str | None:
+    """Advice for a dict of keyword arguments that was given as the first of them."""
+    for node in graph.by_op.get("input", ()):
+        name = node.name.partition("[")[0].partition(".")[0]
+        if re.search(rf"""(\[['"]|\.){re.escape(name)}\b""", node.name):
+            return (
+                f"`{name}` was given a dict of all the arguments. Pass it as keywords: "
+                "`tg.trace(model, (), inputs)`, or `model(**inputs)` in the magic."
+            )
+    return None
+
+
 def plain(graph: Graph) -> Finding:
     """What can be said of any exception."""
     assert graph.failure is not None
@@ -66,7 +78,8 @@ def plain(graph: Graph) -> Finding:
     if graph.failure.ours:
         return _our_limit(graph, node, error)
     message = f"{sentence(at(node))} raised {first_line(error).removesuffix(':')}"
-    return finding(graph, "exception", "error", message, _small_fix(graph, node, error), node)
+    fix = _small_fix(graph, node, error) or _unpacking(graph)
+    return finding(graph, "exception", "error", message, fix, node)
 
 
 def explain(graph: Graph) -> list[Finding]:

@@ -11,7 +11,7 @@ from .transfers import ESCAPES, is_accelerated
 
 _FROZEN = {
     "branch": (
-        "A tensor's value steers Python at {}. An export keeps only the branch taken here.",
+        "A tensor's value steers Python at {}. An export may keep only this branch.",
         "Use `torch.where`, or `torch.cond` for whole branches.",
     ),
     "number": (
@@ -55,7 +55,9 @@ def frozen_values(graph: Graph) -> list[Finding]:
     inputs = [node.id for node in graph.by_op.get("input", ())]
     varying, causes = lineage.descendants(graph, inputs, escapes[-1].id), Causes()
     for node in escapes:
-        if node.id in varying and "escape" in node.facts:
+        # torch's own checks of arguments, as in distributions, choose between no two results.
+        is_check = graph.nodes[node.inputs[0].node].op == "_is_all_true"
+        if node.id in varying and "escape" in node.facts and not is_check:
             causes.add(node.source, node, partial(_frozen, graph, node))
     return causes.findings()
 
@@ -73,16 +75,17 @@ def _in_eval(graph: Graph, node: Node) -> Group | None:
 def _switched(graph: Graph, node: Node) -> Fix | None:
     site = code.locate(graph, node.source)
     given = site and naming.arguments(node, site)
-    if not site or not given or not naming.is_local(site, "self"):
+    if not site or not given or site.receiver is None:
         return None
+    mode = f"{site.receiver}.training"
     if "dropout" in node.op or node.op == "rrelu":
         switch = given.get(2 if "dropout" in node.op else 3) or given.get("train")
         if switch is not None:
-            return site.fix(code.replace(switch, "self.training"))
-        return site.fix(code.set_keywords(site.tree, {"training": "self.training"}))
+            return site.fix(code.replace(switch, mode))
+        return site.fix(code.set_keywords(site.tree, {"training": mode}))
     chance = given.get("dropout_p") or given.get(4)
     if "dot_product" in node.op and chance and not isinstance(chance, ast.IfExp):
-        return site.fix(code.surround(chance, "", " if self.training else 0.0"))
+        return site.fix(code.surround(chance, "", f" if {mode} else 0.0"))
     return None
 
 

@@ -71,7 +71,9 @@ def _same_call(a: Node, b: Node) -> bool:
 def operand(graph: Graph, node: Node, ref: Ref, site: Site) -> ast.expr | None:
     """The expression, at a node's site, for one of its input tensors."""
     if (given := arguments(node, site)) is not None:
-        for place, value in ops.places(node):
+        # A tensor that is both the data and the index or mask is at fault as the latter.
+        is_last = ops.stem(node) in ops.INDICES or ops.stem(node) in ops.MASKS
+        for place, value in ops.places(node)[:: -1 if is_last else 1]:
             tree = given.get(place)
             if isinstance(value, Ref):
                 if value == ref and tree is not None:
@@ -218,7 +220,7 @@ def _is_bound(site: Site, name: str) -> bool:
 def self_of(graph: Graph, node: Node, site: Site) -> Group | None:
     """The module call that `self` stands for at a node's site, if it stands for one."""
     owner = site.enclosing(ast.ClassDef)
-    if owner is None or not is_local(site, "self"):
+    if owner is None or site.receiver is None:
         return None
     classes = [tree for tree in site.file.tree.body if isinstance(tree, ast.ClassDef)]
     heirs = {cls.name for cls in classes if owner.name in map(code.dotted, cls.bases)}
@@ -230,7 +232,7 @@ def self_of(graph: Graph, node: Node, site: Site) -> Group | None:
     return group
 
 
-def _from_self(group: Group | None, name: str) -> str | None:
+def _from_self(site: Site, group: Group | None, name: str) -> str | None:
     """The code for a weight, in a method of a module that holds it: self.layers[0].weight."""
     prefix = f"{group.path}." if group and group.path else ""
     parts = name.removeprefix(prefix).split(".")
@@ -238,7 +240,9 @@ def _from_self(group: Group | None, name: str) -> str | None:
         group and name.startswith(prefix) and all(p.isidentifier() or p.isdigit() for p in parts)
     ):
         return None
-    return "self" + "".join(f"[{part}]" if part.isdigit() else f".{part}" for part in parts)
+    return str(site.receiver) + "".join(
+        f"[{part}]" if part.isdigit() else f".{part}" for part in parts
+    )
 
 
 def _measured(site: Site) -> Iterator[str]:
@@ -264,11 +268,11 @@ def model_for(
         made = graph.nodes[ref.node]
         is_weight = made.kind in ("parameter", "buffer") and "origin" not in made.facts
         if fits(graph.tensor(ref)) and (
-            name := by_ref.get(ref) or (_from_self(own, made.name) if is_weight else None)
+            name := by_ref.get(ref) or (_from_self(site, own, made.name) if is_weight else None)
         ):
             return name
     for path, info in graph.unused.items():
-        if fits(info) and (name := _from_self(own, path)):
+        if fits(info) and (name := _from_self(site, own, path)):
             return name
     if all(fits(given.outputs[0]) for given in graph.by_op.get("input", ())):
         return next((name for name in _measured(site) if name not in names), None)

@@ -65,7 +65,8 @@ def _convolution(graph: Graph, node: Node) -> Need | None:
 
 
 def _linear(graph: Graph, node: Node) -> Need | None:
-    return _against(graph, node.inputs[0], ("...", _shape(graph, node.inputs[1])[-1]))
+    features = _shape(graph, node.inputs[1])[-1:]
+    return _against(graph, node.inputs[0], ("...", *features)) if features else None
 
 
 def _channel_norm(graph: Graph, node: Node) -> Need | None:
@@ -224,12 +225,14 @@ _READERS: dict[str, Callable[[Graph, Node], Need | None]] = {
 
 def need_of(graph: Graph, node: Node, error: str) -> Need | None:
     """What a failed op wanted. None if its error is not about shapes."""
+    if error.startswith(("AttributeError", "TypeError", "KeyError", "NameError")):
+        return None
     if node.op == "raise":
         need = _raised(graph, node, error)
         in_torch = graph.groups[node.group].type == "MultiheadAttention" and "shape" in error
         if need or not (node.inputs and (in_torch or _measured(graph, node)[0])):
             return need
-    elif not node.inputs or not _ABOUT_SHAPES.search(error) or error.startswith("TypeError"):
+    elif not node.inputs or not _ABOUT_SHAPES.search(error):
         return None
     elif "Dimension out of range" in error and (axis := re.search(r"but got (-?\d+)", error)):
         rank = int(axis[1]) + 1 if int(axis[1]) >= 0 else -int(axis[1])

@@ -188,6 +188,9 @@ def _blame(
     for start in sorted(starts):
         node = graph.nodes[start.node]
         zero = _zero_operand(values, node) if node.inputs else None
+        # In a cell, a buffer that is yet to be filled may be among the results.
+        if "empty" in node.op and graph.options.get("cell"):
+            continue
         lost = start if constants.vanishing(node, graph.tensor(start).dtype) else None
         if lost := lost or (zero and _lost_to_zero(values, zero)):
             text = f"{sentence(at(node))} then fails on 0. {ending}" if lost != start else ending
@@ -243,7 +246,7 @@ def forward(values: Values) -> list[Finding]:
     if graph.options.get("values"):
         for node in lineage.ends(graph):
             for ref in node.inputs[:1] if node.kind == "output" else ops.refs(node):
-                if values.is_bad(ref) and "empty" not in node.op:
+                if values.is_bad(ref):
                     _blame(values, causes, ref, node, f"It reaches {at(node)}.", "warning")
         _hidden_overflows(values, causes)
     return causes.findings()

@@ -95,6 +95,11 @@ def is_factory(node: Node) -> bool:
     return node.op in FACTORIES and not node.inputs and node.kind == "op"
 
 
+def imitates(node: Node) -> bool:
+    """Whether an op makes a new tensor with the options of another: `ones_like`, `new_zeros`."""
+    return node.op.endswith("_like") or node.op.startswith("new_")
+
+
 def names_dtype(node: Node) -> bool:
     """Whether the call says which dtype it wants."""
     if node.op in NAMED_CASTS or node.op == "type" or node.op in LEGACY - {"Tensor"}:

@@ -57,7 +57,7 @@ class Lenders:
         for part in ast.walk(tree) if tree else ():
             if isinstance(part, ast.Attribute) and part.attr == self._option:
                 name = code.dotted(part.value) or ""
-                if name not in ("self", "torch") and "config" not in name:
+                if name not in (site.receiver, "torch") and "config" not in name:
                     return name
         return None
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 
 from ..graph import Graph, Node, Ref, Source, TensorInfo, dtype_name
-from . import code, naming, ops, options, state
+from . import code, lineage, naming, ops, options, state
 from .code import Edit, Fix, Site
 from .definitions import class_attribute, definition
 from .report import at, title
@@ -102,7 +102,7 @@ def _reworded(graph: Graph, node: Node, site: Site, wanted: Wanted) -> list[Edit
     for option in ("device", "dtype"):
         if option in given and (old := options.written(node, site, option)):
             edits += code.replace(old, given.pop(option))
-    takes_options = node.op in ops.FACTORIES or node.op.endswith("_like") or "new_" in node.op
+    takes_options = node.op in ops.FACTORIES or ops.imitates(node)
     if given and not takes_options:
         return []
     return edits + code.set_keywords(tree, given)
@@ -112,7 +112,7 @@ def _reason(graph: Graph, ref: Ref, about_device: bool) -> str:
     node, info = graph.nodes[ref.node], graph.tensor(ref)
     dtype = dtype_name(info.dtype)
     named = ops.names_device(node) if about_device else ops.names_dtype(node)
-    if not named and not about_device and (node.op.endswith("_like") or "new_" in node.op):
+    if not named and not about_device and ops.imitates(node):
         return f"takes {dtype} from another tensor"
     if node.op not in ops.FACTORIES:
         if about_device:
@@ -203,6 +203,35 @@ def _weight(graph: Graph, node: Node, wanted: Wanted, reason: str) -> Origin:
     return Origin(f"{reason}, as made at {site.source}", site.fix(edits) or advice, site.source)
 
 
+def unfinished(graph: Graph, start: Ref, odd: Ref, wanted: Wanted) -> tuple[Node, Origin] | None:
+    """A `.to(...)` on the way that leaves out the option in question, if it is the better blame.
+
+    That is so when it converts nothing at all, or when the model plainly relies on it: for the
+    dtype of an input, and for tensors in a container, which cannot be registered in one line.
+    """
+    began = graph.nodes[start.node]
+    in_container = not began.name.endswith(began.facts.get("attribute", ""))
+    relied_on = began.kind == "constant" and in_container
+    relied_on |= began.kind == "input" and not wanted.about_device
+    names = ops.names_device if wanted.about_device else ops.names_dtype
+    for id in reversed(lineage.path(graph, start.node, odd.node)):
+        node = graph.nodes[id]
+        if node.op != "to" or len(node.inputs) > 1 or names(node):
+            continue
+        site = code.locate(graph, node.source)
+        is_empty = len(node.args) == 1 and not node.kwargs
+        if site and code.called(site.tree) == "to" and (is_empty or relied_on):
+            option = "device" if wanted.about_device else "dtype"
+            given = spelled(graph, node, wanted).get(option)
+            edits = code.set_keywords(site.tree, {option: given}) if given else []
+            if given and wanted.about_device and site.tree.args:  # `to` wants the device first
+                edits = code.surround(site.tree.args[0], f"{given}, ", "")
+            fix = site.fix(edits)
+            advice = Fix(f"Give it the {option} of the tensor that its result meets.")
+            return node, Origin(f"{at(node)} is given no {option}", fix or advice, node.source)
+    return None
+
+
 def describe(graph: Graph, ref: Ref, wanted: Wanted, reader: Node) -> Origin:
     """Why a tensor at the start of a trail is not as wanted. `reader` is an op that it reaches."""
     node, info = graph.nodes[ref.node], graph.tensor(ref)
@@ -211,6 +240,8 @@ def describe(graph: Graph, ref: Ref, wanted: Wanted, reader: Node) -> Origin:
     trait = f"on {info.device}" if wanted.about_device else dtype_name(info.dtype)
     reason = f"{title(node)} is {trait}"
     if node.kind == "input":
+        if info.dtype is torch.uint8 and not wanted.about_device:
+            reason += " (an image in bytes usually needs scaling too, such as `/ 255`)"
         return Origin(reason, naming.convert_input(graph, node, wanted.method), node.source)
     if "attribute" in node.facts:
         # `.to()` would reach it once it is registered, but nobody calls that to undo float64.

@@ -66,11 +66,11 @@ def title(node: Node) -> str:
     """ "`linear` in `blocks.0.fc`", "the input `x`"."""
     if node.kind != "op":
         kind = "tensor" if node.kind == "constant" else node.kind
-        if node.kind == "output" and node.name == "output":
-            return "the output"
+        if node.name == node.kind:
+            return f"the {kind}"
         return f"the {kind} `{node.name}`" if node.name else "a tensor from outside the model"
     if node.op == "raise":
-        return f"`{node.module}`" if node.module else "the model"
+        return f"the module `{node.module}`" if node.module else "the model"
     op = {"getitem": "indexing", "setitem": "item assignment"}.get(node.op, f"`{node.op}`")
     return f"{op} in `{node.module}`" if node.module else op
 

@@ -66,6 +66,14 @@ def _slipped_here(graph: Graph, replay: Replay, failed: Node) -> Iterator[Blame]
             yield failed, f"It {slip.effect}.", slip.fix(graph, failed), failed
 
 
+def _never_undone(graph: Graph, ref: Ref, change: slips.Reshaping) -> Node | None:
+    """The earlier swap of axes that a permutation would undo."""
+    if change.method.startswith((".transpose", ".permute")):
+        behind = (graph.nodes[r.node] for r in lineage.upstream(graph, [ref], 50))
+        return next((node for node in behind if node.op in slips.SWAPS), None)
+    return None
+
+
 def _wrong_here(graph: Graph, replay: Replay, failed: Node, need: Need) -> Iterator[Blame]:
     """An operand that the failing line should have rearranged."""
     rank = max((len(_shape(graph, ref)) for ref in failed.inputs), default=0)
@@ -83,7 +91,15 @@ def _wrong_here(graph: Graph, replay: Replay, failed: Node, need: Need) -> Itera
             text = f"{sentence(which)} {change.problem}."
             fix = naming.convert_operand(graph, failed, ref, change.method)
             advice = f"Apply `{change.method}` to it first."
-            yield made if made.kind == "input" else failed, text, fix or advice, failed
+            cause = made if made.kind == "input" else failed
+            if change.problem != "is not transposed" and (
+                swap := _never_undone(graph, ref, change)
+            ):
+                cause, text = (
+                    swap,
+                    f"{sentence(at(swap))} swapped axes, and nothing swaps them back.",
+                )
+            yield cause, text, fix or advice, failed
 
 
 def _setter(graph: Graph, ref: Ref, axis: int | None) -> Node:
@@ -122,7 +138,7 @@ def _is_hard_coded(graph: Graph, node: Node) -> bool:
     if site is None or naming.arguments(node, site) is None or not isinstance(site.tree, ast.Call):
         return False
     names = {t.id for a in site.tree.args for t in ast.walk(a) if isinstance(t, ast.Name)}
-    return not names - {"self"}
+    return not names - {site.receiver}
 
 
 def _chosen_size(graph: Graph, node: Node, need: Need) -> Blame | None:
@@ -169,7 +185,7 @@ def _input_size(graph: Graph, failed: Node, need: Need, node: Node, others: list
 
 def _layer_size(graph: Graph, failed: Node, ref: Ref, axis: int, made: Node) -> Blame:
     """A layer was built for another size than the op before it gives."""
-    layer = f"`{failed.module}`" if failed.module else "this op"
+    layer = f"the layer `{failed.module}`" if failed.module else "this op"
     advice = (
         f"Build {layer} for {_shape(graph, ref)[axis]} {'features' if axis == -1 else 'channels'}"
     )

@@ -211,9 +211,10 @@ def reshapings(shape: Shape) -> Iterator[Reshaping]:
         image = (1, shape[2], *shape[:2])
         yield Reshaping(f"{last} and no batch axis", ".permute(2, 0, 1).unsqueeze(0)", image)
     yield Reshaping("has no batch axis", ".unsqueeze(0)", (1, *shape))
-    if rank >= 3:
-        yield _permuted(last, shape, 0, rank - 1, *range(1, rank - 1))
+    if rank == 3:
+        yield _permuted("has its last two axes swapped", shape, 0, 2, 1)
     if rank >= 4:
+        yield _permuted(last, shape, 0, rank - 1, *range(1, rank - 1))
         yield _permuted("has its channels first", shape, 0, *range(2, rank), 1)
         yield _permuted("has two axes swapped", shape, 0, 2, 1, *range(3, rank))
         yield _permuted("has two axes swapped", shape, *range(rank - 2), rank - 1, rank - 2)

@@ -40,7 +40,7 @@ def fractions(graph: Graph) -> list[Finding]:
             made = graph.nodes[node.inputs[0].node]
             while made.writes:
                 made = graph.nodes[made.inputs[0].node]
-            is_new = made.op in ops.FACTORIES or made.op.endswith("_like") or "new_" in made.op
+            is_new = made.op in ops.FACTORIES or ops.imitates(made)
             if is_new and not ops.names_dtype(made):
                 causes.add(line_of(made), node, partial(_truncated, graph, node, Ref(made.id)))
     return causes.findings()

@@ -151,12 +151,15 @@ FAULTS = {
     "a result that is dropped": fault(
         "self.fc(x)  #> x = self.fc(x)\nreturn self.head(x)", CUT, TWO, says="never used", fix=None
     ),
+    "the wrong variable passed on": fault(
+        "h = self.fc(x)  #> x = self.fc(x)\nreturn self.head(x)", CUT, TWO, fix=None
+    ),
     "rounding": fault(
         "h = self.fc(x).round()  #> h = self.fc(x)\nreturn self.head(h)", CUT, TWO, fix=None
     ),
     "a reentrant checkpoint at the start": Fault(
         net(
-            "h = checkpoint(self.fc, x, use_reentrant=True)  #> h = self.fc(x)\nreturn self.head(h)",
+            "h = checkpoint(self.fc, x, use_reentrant=True)  #> h = x\nreturn self.head(h)",
             TWO,
             above="from torch.utils.checkpoint import checkpoint",
         ),
@@ -175,6 +178,9 @@ HEALTHY = {
     ),
     "a teacher in eval mode": net(
         "return (self.head(x) - self.fc(x).detach()).square()", f"{TWO}\nself.fc.eval()"
+    ),
+    "a result that only some callers want": net(
+        "h, extra = self.fc(x), self.head(x)\nreturn h if self.training else (h, extra)", TWO
     ),
     "a head that is not used": net("return self.fc(x)", TWO),
     "in place, on nothing that is saved": net("h = self.fc(x)\nh += x\nreturn h.relu_()", FC),

@@ -268,6 +268,15 @@ FAULTS = {
         "error factory",
         CUDA,
     ),
+    "a list that is cast but not moved": Fault(
+        net(
+            "w = self.ws[0].to(x.dtype)  #> w = x\nreturn x * w",
+            "self.ws = [torch.ones(4)]",
+        ),
+        "error device-mismatch",
+        CUDA,
+        fix="x.device, x.dtype",
+    ),
     "rebuilt from tensors": made("torch.tensor([x.min(), x.max()])", "x[:, 0]", "device=", "y @ x"),
     "class attribute": Fault(
         net("return x * self.W").replace(":\n", ":\n    W = torch.ones(4)  #> W = 1\n", 1),

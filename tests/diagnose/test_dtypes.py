@@ -267,6 +267,64 @@ FAULTS = {
         "error dtype-mismatch",
         says="bool mask",
     ),
+    "a mask made like the data": Fault(
+        net("m = torch.ones_like(x).triu()  #> m = x > 0\nreturn x.masked_fill(m, 0)"),
+        "error dtype-mismatch",
+        fix="torch.ones_like(x, dtype=torch.bool)",
+    ),
+    "an index that is computed": Fault(
+        net("i = x[0].abs().floor()\nreturn x[:, i]  #> return x[:, i.long()]"),
+        "error dtype-mismatch",
+        fix="x[:, i.long()]",
+    ),
+    "an input that is moved but not cast": Fault(
+        net(
+            "m = m.to(x.device)  #> m = m.bool()\nreturn x.masked_fill(m, 0)",
+            inputs="torch.randn(2, 4), torch.ones(4).long()",
+            args="x, m",
+        ),
+        "error dtype-mismatch",
+        fix="m.to(x.device, dtype=torch.bool)",
+    ),
+    "a conversion that is given nothing": Fault(
+        net(
+            "h = x.float().exp().to(**self.options)  #> h = x.exp()\nreturn self.fc(h)",
+            f"{FC}\nself.options = {{}}",
+        ),
+        "error dtype-mismatch",
+        F16,
+    ),
+    "float64 through a spectrum": Fault(
+        net(
+            """
+            window = torch.from_numpy(np.hanning(4))  #> window = 1
+            return self.fc(torch.fft.fft(x * window).abs())
+            """,
+            FC,
+        ),
+        "error factory",
+    ),
+    "a complex128 filter": Fault(
+        net(
+            """
+            gain = torch.from_numpy(np.fft.fft(np.ones(4)))  #> gain = 1
+            return self.fc((torch.fft.fft(x) * gain).real)
+            """,
+            FC,
+        ),
+        "error factory",
+        fix="torch.complex64",
+    ),
+    "a method that does not say self": Fault(
+        net(
+            "return self.fc(x * self.w)",
+            f"{FC}\nself.register_buffer('w', torch.tensor(np.ones(4)))  #> self.w = 1",
+        ).replace("self", "me"),
+        "error dtype-mismatch",
+    ),
+    "an output that is made float64": Fault(
+        net("h = self.fc(x).double()  #> h = self.fc(x)\nreturn h.exp()", FC), "info promotion"
+    ),
     "a spectrum into a layer": Fault(
         net("s = torch.fft.fft(x)\nreturn self.fc(s)  #> return self.fc(s.real)", FC),
         "error dtype-mismatch",

@@ -59,6 +59,14 @@ def test_errors_come_before_warnings_and_those_before_remarks(tmp_path):
     assert [f.severity for f in trace.findings] == ["error", "warning", "info"], report(trace)
 
 
+def test_keyword_arguments_given_as_one_dict(tmp_path):
+    source = net(
+        "n, length = ids.shape\nreturn ids", inputs="{'ids': torch.ones(1, 3)}", args="ids"
+    )
+    (finding,) = run(tmp_path, source).findings
+    assert "Pass it as keywords" in finding.fix
+
+
 def test_a_note_of_the_recorder_is_passed_on(tmp_path):
     trace = run(tmp_path, net("return x.sin().cos().tan()"), max_ops=2)
     assert [(f.rule, f.severity) for f in trace.findings] == [("limit", "info")]

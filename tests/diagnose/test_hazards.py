@@ -39,6 +39,7 @@ SILENT = {
         "self.drop = nn.Dropout()",
         then=".eval()",
     ),
+    "a distribution's checks": net("return torch.distributions.Normal(x, x.exp()).mean"),
     "a draw that is not used": net("torch.rand(())\nreturn x * 2", then=".eval()"),
     "a value from a buffer": net(
         "return x * self.n.item()", "self.register_buffer('n', torch.tensor(2))"

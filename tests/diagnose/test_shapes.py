@@ -64,7 +64,7 @@ FAULTS = {
     ),
     "squeeze takes the batch of one": Fault(
         net(
-            "h = self.pool(x).squeeze()  #> h = self.pool(x).flatten(1)\nreturn self.norm(h.relu())",
+            "h = self.pool(x).squeeze()  #> h = x.mean((2, 3))\nreturn self.norm(h.relu())",
             "self.pool = nn.AdaptiveAvgPool2d(1)\nself.norm = nn.BatchNorm1d(3)",
             "torch.randn(1, 3, 8, 8)",
             then=".eval()",
@@ -120,6 +120,7 @@ FAULTS = {
             SEQUENCE,
         ),
         SHAPE,
+        says="nothing swaps them back",
         fix="h.transpose(1, 2)",
     ),
     "never flattened": Fault(
