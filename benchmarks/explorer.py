@@ -22,6 +22,7 @@ from typing import Any
 
 import torch
 from playwright.sync_api import BrowserContext, Page
+from playwright.sync_api import TimeoutError as PageTimeout
 from torch import nn
 
 import jupyter_tracegraph as tg
@@ -31,7 +32,7 @@ from .timing import medians, seconds
 from .zoo_models import llama_70b
 
 OURS, TORCHVISTA = '[data-tracegraph="ready"] .tg-card', 'svg g[class^="node_"]'
-PATIENCE_MS = 300_000
+PATIENCE_MS = 120_000
 
 # Runs before the page's own scripts. It notes the first frame with a graph, and the longest time
 # for which the page could not have answered the user.
@@ -163,9 +164,15 @@ def llama(bench: Bench) -> None:
     # A plain forward on meta fails on a value check, which a cache makes transformers skip.
     model, args, _ = llama_70b(use_cache=True)
     ours = statistics.median([bench.call_to_drawn(bench.ours(model, args)) for _ in range(3)])
-    peer = bench.call_to_drawn(lambda: with_deep_stack(bench.torchvista(model, args[0])))
-    what += ", with its cache"
-    row(what, f"{ours:.2f} s ({peer / ours:.0f}x faster)", f"torchvista {peer:.1f} s")
+    peer = seconds(lambda: with_deep_stack(bench.torchvista(model, args[0])))
+    try:
+        peer, over = peer + bench.open()[1], ""
+    except PageTimeout:
+        peer, over = peer + PATIENCE_MS / 1000, "over "
+    for page in bench.context.pages:
+        page.close()
+    faster = f"{ours:.2f} s ({over}{peer / ours:.0f}x faster)"
+    row(f"{what}, with its cache", faster, f"torchvista {over}{peer:.0f} s")
 
 
 def with_deep_stack(run: Callable[[], object]) -> None:
