@@ -60,7 +60,8 @@ def convert(
             node.replace_input_with(source, converted[source, target])
         if node.op != "output":
             adjust(node)
-            shapes.infer(gm, node)
+            if not shapes.is_current(gm, node):
+                shapes.infer(gm, node)
 
 
 def fitted(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:

@@ -69,7 +69,7 @@ class Follower(TorchFunctionMode):
         args, kwargs = filled((self._call.args, self._call.kwargs), tensors)
         self._top, self._sized = sys._getframe(), next(iter(tensors), None)
         try:
-            with self:
+            with torch_private.tolist_observed(), self:
                 output = self._call.model(*args, **kwargs)
         finally:
             self._top = None

@@ -61,6 +61,10 @@ def infer(gm: fx.GraphModule, node: fx.Node) -> None:
     node.meta["inferred_from"] = _key(gm, node)
 
 
+def is_current(gm: fx.GraphModule, node: fx.Node) -> bool:
+    return "val" in node.meta and node.meta.get("inferred_from") == _key(gm, node)
+
+
 def refresh(gm: fx.GraphModule, seen: Mapping[str, Sequence[TensorInfo]] | None = None) -> None:
     """Infer again wherever an op or its inputs have changed.
 
@@ -69,7 +73,7 @@ def refresh(gm: fx.GraphModule, seen: Mapping[str, Sequence[TensorInfo]] | None 
     for node in gm.graph.nodes:
         if node.op in ("placeholder", "output"):
             continue
-        if "val" in node.meta and node.meta.get("inferred_from") == _key(gm, node):
+        if is_current(gm, node):
             continue
         try:
             infer(gm, node)

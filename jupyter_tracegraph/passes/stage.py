@@ -12,7 +12,7 @@ from torch import fx
 from ..graph import Address, Finding, Graph
 from . import program, shapes
 from .baseline import Baseline, Sample
-from .check import COARSE, Check, Limit, tolerance_for
+from .check import QUANTIZED, Check, Limit, tolerance_for
 from .definition import Pass
 from .execution import Run, as_taken
 from .ops import is_random, op_name, overwritten
@@ -251,7 +251,7 @@ def _cut(gm: fx.GraphModule) -> Any:
 
 def tolerance_of(gm: fx.GraphModule, graph: Graph) -> float:
     found = tolerance_for(info.dtype for node in graph.nodes for info in node.outputs)
-    return max(found, COARSE) if gm.meta.get("precision") == torch.int8 else found
+    return max(found, QUANTIZED) if gm.meta.get("precision") == torch.int8 else found
 
 
 def _same(a: fx.GraphModule, b: fx.GraphModule) -> bool:

@@ -171,6 +171,24 @@ def size_guards(fake: torch.Tensor, start: int = 0) -> list[SizeGuard]:
     return found
 
 
+@contextlib.contextmanager
+def tolist_observed() -> Iterator[None]:
+    """Let torch function modes see `tolist`, which a fake tensor implements without them."""
+    cls: Any = torch._subclasses.FakeTensor
+    plain = cls.tolist
+
+    def tolist(tensor: torch.Tensor) -> Any:
+        if torch.overrides.has_torch_function((tensor,)):
+            return torch.overrides.handle_torch_function(plain, (tensor,), tensor)
+        return plain(tensor)
+
+    cls.tolist = tolist
+    try:
+        yield
+    finally:
+        cls.tolist = plain
+
+
 def is_traced(tensor: torch.Tensor) -> bool:
     """Whether it stands for a tensor while torch.export runs."""
     from torch._subclasses.fake_tensor import is_fake

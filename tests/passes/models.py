@@ -1,5 +1,6 @@
 """Small models and assertions that the tests of passes share."""
 
+import functools
 import inspect
 
 import torch
@@ -48,6 +49,14 @@ def net(**options):
     """A model, its input, and the trace of the two."""
     model, x = trained(Net()), torch.randn(2, 3, 6, 6)
     return model, x, tg.trace(model, x, **options)
+
+
+@functools.cache
+def net_trace():
+    """One trace for the tests that leave its model alone, so that it is lowered once."""
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        return net()[2]
 
 
 def holding(forward, **state):

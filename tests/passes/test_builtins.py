@@ -9,7 +9,7 @@ import jupyter_tracegraph as tg
 from jupyter_tracegraph.passes import cast, decompose, extract, move, quantize_weights, replace_op
 from tests.cases import CASES
 
-from .models import assert_agrees, holding, net, ops, seeded, trained
+from .models import assert_agrees, holding, net, net_trace, ops, seeded, trained
 
 
 def applied(model, x, *passes, **options):
@@ -162,7 +162,7 @@ class TestRemoveNoops:
 
 
 def test_optimize_leaves_nothing_for_itself():
-    u = net()[2].apply("optimize", "optimize")
+    u = net_trace().apply("optimize", "optimize")
     assert (u.previous.changed, u.changed) == (True, False)
     assert "batch_norm" not in ops(u)
 
@@ -211,7 +211,7 @@ class TestCast:
         torch.testing.assert_close(u.module(x), wanted)
 
     def test_some_modules_with_some_ops_kept(self):
-        u = net()[2].apply(cast("fp16", at="blocks.*", keep=["batch_norm", "softmax"]))
+        u = net_trace().apply(cast("fp16", at="blocks.*", keep=["batch_norm", "softmax"]))
         halves = {n.module for n in u.graph.by_op["conv2d"] if n.outputs[0].dtype == torch.float16}
         assert halves == {"blocks.0.conv", "blocks.1.conv"}
         assert dtypes(u, "batch_norm") == dtypes(u, "linear") == {torch.float32}
@@ -233,12 +233,12 @@ class TestCast:
         assert u.graph.nodes[u.check.node].op == "mul"
 
     def test_modules_can_be_named_by_class(self):
-        u = net()[2].apply(cast("fp16", keep="BatchNorm2d"))
+        u = net_trace().apply(cast("fp16", keep="BatchNorm2d"))
         assert (dtypes(u, "batch_norm"), dtypes(u, "relu")) == ({torch.float32}, {torch.float16})
 
     def test_a_misspelt_module_is_refused(self):
         with pytest.raises(tg.PassError, match="Did you mean 'blocks'"):
-            net()[2].apply(cast("fp16", at="bloks"))
+            net_trace().apply(cast("fp16", at="bloks"))
 
 
 class TestMove:
@@ -252,7 +252,7 @@ class TestMove:
     @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
     def test_to_a_device_that_is_not_there(self):
         with pytest.raises(tg.PassError, match="trace with device='cuda:0'"):
-            net()[2].apply(move("cuda"))
+            net_trace().apply(move("cuda"))
 
 
 class TestQuantizeWeights:
@@ -265,8 +265,16 @@ class TestQuantizeWeights:
         error = (u.module(x) - model(x)).abs().amax(0)
         assert (error <= 0.05 * model(x).abs().amax(0)).all()
 
+    @pytest.mark.parametrize(("rows", "ok"), [(1, True), (64, False)])
+    def test_the_check_allows_an_outlier_but_no_corruption(self, rows, ok):
+        def spoil(gm):
+            gm.weight_scale[:rows] *= 1.6
+
+        t = tg.trace(nn.Linear(64, 256), torch.randn(32, 64))
+        assert t.apply(quantize_weights, spoil).check.ok == ok
+
     def test_only_where_asked(self):
-        u = net()[2].apply(quantize_weights(at="blocks.1"))
+        u = net_trace().apply(quantize_weights(at="blocks.1"))
         stored = [n.name for n in u.graph.nodes if n.outputs[0].dtype == torch.int8]
         assert stored == ["blocks.1.conv.weight_int8"]
 
@@ -314,7 +322,7 @@ class TestReplaceOp:
     )
     def test_a_mistake_is_named(self, old, new, message):
         with pytest.raises(tg.PassError, match=message):
-            net()[2].apply(replace_op(old, new))
+            net_trace().apply(replace_op(old, new))
 
 
 class TestExtract:
@@ -334,7 +342,7 @@ class TestExtract:
         assert u.check.ok and "linear" not in ops(u)
 
     def test_a_fused_norm_is_still_there_and_its_convolution_is_not(self):
-        fused = net()[2].apply("optimize")
+        fused = net_trace().apply("optimize")
         assert fused.apply(extract("blocks.1.bn")).check.ok
         with pytest.raises(tg.PassError, match="before that pass"):
             fused.apply(extract("blocks.1.conv"))

@@ -9,7 +9,7 @@ import jupyter_tracegraph as tg
 from jupyter_tracegraph.passes import EDITS, add_output, bypass, cast, cut
 from tests.cases import CASES
 
-from .models import assert_agrees, holding, net, ops
+from .models import assert_agrees, holding, net, net_trace, ops
 
 
 def node_at(trace, module, op, index=0):
@@ -69,7 +69,7 @@ def test_bypassing_dropout_and_norms_in_train_mode():
 
 def test_a_bypass_that_cannot_fit_gives_the_shapes():
     with pytest.raises(tg.PassError, match=r"returns \(2, 5\), and takes \(2, 4\)"):
-        net()[2].apply(bypass("head"))
+        net_trace().apply(bypass("head"))
 
 
 def test_an_added_output_follows_the_models_own_and_is_checked():

@@ -72,6 +72,16 @@ def test_a_branch_on_a_weight_is_no_limit_and_leaves_the_batch_free():
     assert_agrees(u, model, torch.randn(5, 3, 2))
 
 
+def test_sizes_read_from_a_buffer_are_plain_numbers():
+    def forward(self, x):
+        return x.view(-1, *self.sizes.tolist()).softmax(1).flatten(1) + x
+
+    model = holding(forward, sizes=torch.tensor([2, 2]))
+    u = tg.trace(model, torch.randn(3, 4), dynamic="batch").lower()
+    assert not u.check.limits and "item" not in ops(u)
+    assert_agrees(u, model, torch.randn(5, 4))
+
+
 def test_a_branch_that_only_raises_is_no_limit():
     def model(x):
         if x.isnan().any():  # here

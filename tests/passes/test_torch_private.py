@@ -83,6 +83,15 @@ def test_traced_as_applies_to_fake_tensors_for_a_while(fake):
         assert op(fake).dim() == 2
 
 
+def test_tolist_observed(fake):
+    class Answer(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            return func.__name__
+
+    with torch_private.tolist_observed(), Answer():
+        assert fake.tolist() == "tolist"
+
+
 def test_trace_ops_keeps_composites_and_leaves_no_write(fake):
     def targets(function):
         with torch_private.faking(torch_private.fake_mode_of([fake])):
