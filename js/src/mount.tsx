@@ -30,6 +30,7 @@ function addStyles(element: Element, css: string): void {
 /** Puts an explorer in `element`. It is empty until it is given a graph to `show`. */
 export function mount(element: HTMLElement, options: Options = {}): Explorer {
   const store = new Store(options);
+  store.layout.start();
   const theme = watchTheme(element, (dark) => {
     store.pageIsDark.value = dark;
   });
@@ -78,7 +79,6 @@ export function mount(element: HTMLElement, options: Options = {}): Explorer {
       const turn = ++latest;
       store.ready.value = false;
       try {
-        store.layout.start();
         const data = await decode(payload);
         if (turn !== latest) return;
         await openGraph(store, new Graph(data), keepView);

@@ -87,7 +87,13 @@ export interface Payload {
 export async function decode(bytes: ArrayBuffer | ArrayBufferView): Promise<Payload> {
   let payload: Payload;
   try {
-    const packed = new Blob([bytes as BlobPart]).stream();
+    // Not a Blob, which would take a trip through the browser's main process.
+    const packed = new ReadableStream<BufferSource>({
+      start(stream) {
+        stream.enqueue(bytes as BufferSource);
+        stream.close();
+      },
+    });
     payload = await new Response(packed.pipeThrough(new DecompressionStream("deflate"))).json();
   } catch {
     throw new Error("The graph's data is damaged or cut short. Trace or export it again.");

@@ -13,7 +13,7 @@ export class LayoutClient {
   private latest = 0;
   private pending: { since: number; settle: (result: Solved | Error | null) => void } | null = null;
 
-  /** Starts the worker, so that it loads while the payload is read. */
+  /** Starts the worker, so that it loads while the page renders and reads the payload. */
   start(): Worker {
     if (this.worker) return this.worker;
     this.worker = new Worker(this.url);
