@@ -57,9 +57,20 @@ class Lenders:
         for part in ast.walk(tree) if tree else ():
             if isinstance(part, ast.Attribute) and part.attr == self._option:
                 name = code.dotted(part.value) or ""
+                if name == site.receiver and self._is_remembered(site):
+                    return ""
                 if name not in (site.receiver, "torch") and "config" not in name:
                     return name
         return None
+
+    def _is_remembered(self, site: Site) -> bool:
+        """Whether the class keeps a tensor's option for later: `self.device = keys.device`."""
+        for tree in ast.walk(site.enclosing(ast.ClassDef)):
+            if isinstance(tree, ast.Assign):
+                parts = [t for t in ast.walk(tree) if getattr(t, "attr", None) == self._option]
+                if {type(getattr(part, "ctx", None)) for part in parts} == {ast.Store, ast.Load}:
+                    return True
+        return False
 
     def is_written_out(self, node: Node) -> bool:
         names = ops.names_device if self._option == "device" else ops.names_dtype

@@ -1,5 +1,7 @@
 """Trying a correction: the ops between it and the failure run again, on shapes alone."""
 
+import ast
+import math
 import operator
 import warnings
 from collections.abc import Mapping, Sequence
@@ -8,12 +10,13 @@ from typing import Any
 import torch
 
 from ..graph import Graph, Node, Ref
-from . import lineage, ops
+from . import code, lineage, naming, ops
 from .needs import Need, Shape, matches
 
 # Ops that all the trials for one failure may run.
 _BUDGET = 4_000
 
+_SIZED = ("view", "reshape", "expand")
 _OPERATORS = {"getitem": operator.getitem, "setitem": operator.setitem}
 
 
@@ -25,6 +28,33 @@ def _functions(op: str) -> list[Any]:
     homes = (torch.nn.functional, torch, torch.Tensor)
     found = [getattr(home, op, None) for home in homes] + [getattr(torch.Tensor, f"__{op}__", None)]
     return [function for function in found if callable(function) and not isinstance(function, type)]
+
+
+def is_hard_coded(graph: Graph, node: Node) -> bool:
+    """Whether a call's sizes are all written out, so that they cannot follow the input's."""
+    site = code.locate(graph, node.source)
+    if site is None or naming.arguments(node, site) is None or not isinstance(site.tree, ast.Call):
+        return False
+    names = {t.id for a in site.tree.args for t in ast.walk(a) if isinstance(t, ast.Name)}
+    return not names - {site.receiver}
+
+
+def _resized(graph: Graph, node: Node, new: Shape) -> list[Shape] | None:
+    """What an op would give had its sizes been read from this shape. It only expands or merges."""
+    old, made = graph.tensor(node.inputs[0]).shape, node.outputs[0].shape
+    if len(old) != len(new):
+        return None
+    if node.op == "expand":
+        triples = zip(old, new, made, strict=False)
+        return [tuple(b if a == c else c for a, b, c in triples)] if len(made) == len(old) else None
+    result, first = [], 0
+    for size in made:
+        stops = range(first + 1, len(old) + 1)
+        if (last := next((i for i in stops if math.prod(old[first:i]) == size), None)) is None:
+            return None
+        result.append(math.prod(new[first:last]))
+        first = last
+    return [tuple(result)] if first == len(old) else None
 
 
 class Replay:
@@ -88,6 +118,12 @@ class Replay:
         """Whether the failed op takes inputs of these shapes, or works as another call."""
         return self._can_tell and self._accepts(shapes, call)
 
+    def _rerun(self, node: Node, shapes: Mapping[Ref, Shape], first: Shape) -> list[Shape] | None:
+        if "function" in node.facts:
+            return [first]
+        follows = node.op in _SIZED and not is_hard_coded(self._graph, node)
+        return (_resized(self._graph, node, first) if follows else None) or self.run(node, shapes)
+
     def mends(self, node: Node, outputs: Sequence[Shape] | None) -> bool:
         """Whether the run would get past the failed op if this node gave these shapes."""
         if not outputs or not self._can_tell:
@@ -98,7 +134,7 @@ class Replay:
             changed = [ref for ref in lineage.sources(self._graph, later) if ref in shapes]
             if not changed or not later.outputs:
                 continue
-            made = [shapes[changed[0]]] if "function" in later.facts else self.run(later, shapes)
+            made = self._rerun(later, shapes, shapes[changed[0]])
             if made is None or self._left < 0:
                 return False
             self._note(shapes, later, made)

@@ -1,13 +1,12 @@
 """Shape faults: what the op wanted, and the input or earlier op that is to blame."""
 
-import ast
 from collections.abc import Iterator
 
 from ..graph import Finding, Graph, Node, Ref
 from . import broadcasts, code, lineage, naming, ops, slips
 from .code import Fix
 from .needs import Need, Shape, need_of
-from .replay import Replay
+from .replay import Replay, is_hard_coded
 from .report import at, finding, sentence, shape_text, title
 
 # How far back to look for an op that slipped.
@@ -132,15 +131,6 @@ def _setter(graph: Graph, ref: Ref, axis: int | None) -> Node:
         ref = parent
 
 
-def _is_hard_coded(graph: Graph, node: Node) -> bool:
-    """Whether a call's sizes are all written out, so that they cannot follow the input's."""
-    site = code.locate(graph, node.source)
-    if site is None or naming.arguments(node, site) is None or not isinstance(site.tree, ast.Call):
-        return False
-    names = {t.id for a in site.tree.args for t in ast.walk(a) if isinstance(t, ast.Name)}
-    return not names - {site.receiver}
-
-
 def _chosen_size(graph: Graph, node: Node, need: Need) -> Blame | None:
     """A reshape or a factory whose own sizes are the likely fault."""
     shape = node.outputs[0].shape
@@ -152,7 +142,7 @@ def _chosen_size(graph: Graph, node: Node, need: Need) -> Blame | None:
     ):
         text = f"{sentence(at(node))} changes the batch size: {_change(graph, node)}."
         return node, text, "Keep axis 0 as it is, and let -1 stand for the rest.", node
-    if ops.is_factory(node) and (need.pattern or _is_hard_coded(graph, node)):
+    if ops.is_factory(node) and (need.pattern or is_hard_coded(graph, node)):
         advice = "Take its sizes from the tensor that it meets."
         if need.pattern and "?" not in need.pattern:
             advice = f"Make it {shape_text(need.pattern)}, taking sizes from the input."

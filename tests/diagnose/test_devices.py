@@ -277,6 +277,19 @@ FAULTS = {
         CUDA,
         fix="x.device, x.dtype",
     ),
+    "a device that an object remembers": Fault(
+        net(
+            "k = x.cpu()  #> k = x\nreturn x + Cache().start(k)",
+            above="""
+            class Cache:
+                def start(self, k):
+                    self.device = k.device
+                    return torch.zeros(4, device=self.device, dtype=k.dtype)
+            """,
+        ),
+        "error device-mismatch",
+        CUDA,
+    ),
     "rebuilt from tensors": made("torch.tensor([x.min(), x.max()])", "x[:, 0]", "device=", "y @ x"),
     "class attribute": Fault(
         net("return x * self.W").replace(":\n", ":\n    W = torch.ones(4)  #> W = 1\n", 1),

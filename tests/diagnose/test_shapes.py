@@ -292,6 +292,20 @@ FAULTS = {
         SHAPE,
         fix=".transpose(1, 2)",
     ),
+    "a swap behind sizes read from the shape": Fault(
+        net(
+            """
+            v = x.transpose(1, 2)  #> v = x
+            b, h, d = v.shape
+            v = v[:, :, None].expand(b, h, 2, d).reshape(b, h * 2, d)
+            return self.fc(v)
+            """,
+            FC,
+            SEQUENCE,
+        ),
+        SHAPE,
+        says="swaps axes",
+    ),
     "an axis that is gone": Fault(
         net(
             "h = x.squeeze()  #> h = x[..., 0]\nreturn self.fc(h).softmax(1)",
