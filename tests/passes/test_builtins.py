@@ -153,6 +153,12 @@ class TestRemoveNoops:
 
         assert ops(applied(model, torch.randn(2, 3), "remove_noops")) == ["sin", "cos"]
 
+    def test_keeps_the_layout_that_a_random_op_sees(self):
+        def model(x):
+            return F.dropout(x.T.contiguous()) + torch.randn_like(x.T.reshape(-1).reshape(6, 6))
+
+        applied(model, torch.randn(6, 6), "remove_noops")
+
     def test_keeps(self):
         def model(x):
             y = F.dropout(x, 0.5).half().float()
@@ -224,7 +230,7 @@ class TestCast:
             return x + wave + torch.rand_like(x), scores.softmax(0), torch.fft.rfft(x).abs()
 
         t = tg.trace(model, torch.randn(600))
-        assert t.apply(cast("bf16")).check.ok and t.apply(cast("fp16")).check.ok
+        assert all(t.apply(cast(dtype)).check.ok for dtype in ("bf16", "fp16", "double"))
 
     def test_an_overflow_fails_the_check_at_its_node(self):
         case = CASES["square_overflows_then_hides"]()

@@ -40,7 +40,8 @@ def cast(
     """
     if not dtype.is_floating_point:
         raise PassError(f"cast takes a floating dtype, not {dtype}. For int8, quantize_weights.")
-    chosen = dict.fromkeys(select(gm, at), dtype)
+    # Another dtype would draw other numbers.
+    chosen = {node: dtype for node in select(gm, at) if not is_random(node)}
     if dtype.itemsize < 4:
         for node in _positions(gm) | set(filter(_needs_precision, chosen)):
             chosen.pop(node, None)
@@ -84,8 +85,7 @@ def _fit(number: float, dtype: torch.dtype) -> float:
 def _needs_precision(node: fx.Node) -> bool:
     tensors: list[Any] = [value(n) for n in (node, *node.all_input_nodes) if is_tensor(n)]
     return (
-        is_random(node)
-        or op_name(node).startswith(_NO_HALF)
+        op_name(node).startswith(_NO_HALF)
         or node.target is aten.view.dtype
         or any(tensor.is_complex() for tensor in tensors)
     )

@@ -1,3 +1,4 @@
+import contextlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -17,6 +18,7 @@ from jupyter_tracegraph.passes.editing import (
     value,
 )
 from jupyter_tracegraph.passes.ops import READS_STRIDES
+from jupyter_tracegraph.passes.shapes import faking
 
 _END = 2**63 - 1
 
@@ -51,6 +53,8 @@ _WIDER = {
 def remove_noops(gm: fx.GraphModule) -> None:
     """Remove dropout in eval mode, and casts, moves, copies and views that change nothing."""
     mutable = overwritten(gm)
+    # Which element gets which random number depends on the memory layout.
+    draws = any(map(is_random, gm.graph.nodes))
     for node in list(gm.graph.nodes):
         source = node.args[0] if node.args else None
         if not (isinstance(source, fx.Node) and is_tensor(source) and is_tensor(node)):
@@ -59,12 +63,20 @@ def remove_noops(gm: fx.GraphModule) -> None:
             continue
         if any(op_name(user) in READS_STRIDES for user in node.users):
             continue
+        if draws and not all(_is_contiguous(gm, n) for n in (source, *source.all_input_nodes[:1])):
+            continue
         if _can_skip(node, source) and source.args[0] not in mutable:
             node.update_arg(0, source.args[0])
             prune(gm, source)
             source = node.all_input_nodes[0]
         if _is_idle(node, source):
             replace(node, source)
+
+
+def _is_contiguous(gm: fx.GraphModule, node: fx.Node) -> bool:
+    with faking(gm), contextlib.suppress(RuntimeError):  # sizes that depend on values
+        return not is_tensor(node) or value(node).is_contiguous()
+    return False
 
 
 def _can_skip(node: fx.Node, source: fx.Node) -> bool:
