@@ -179,6 +179,17 @@ def test_a_dynamic_axis_may_be_chunked(path):
     assert run_onnx(path, torch.ones(9))[0].tolist() == [2] * 5
 
 
+def test_a_query_that_sees_no_key_gives_zeros_as_in_torch(path):
+    def model(x, keep):
+        bias = torch.zeros_like(x[..., :1]).mT.masked_fill(~keep, -torch.inf)
+        return [F.scaled_dot_product_attention(x, x, x, mask) for mask in (keep, bias)]
+
+    x, keep = torch.randn(2, 2, 3, 4), torch.ones(2, 1, 1, 3, dtype=torch.bool)
+    tg.trace(model, (x, keep)).export(path)
+    keep[0], keep[1, ..., 2] = False, False
+    torch.testing.assert_close(run_onnx(path, x, keep), model(x, keep))
+
+
 def test_attention_may_be_reshaped_in_any_layout(path):
     def model(x, bias):
         heads = x.unflatten(2, (2, 4)).transpose(1, 2)

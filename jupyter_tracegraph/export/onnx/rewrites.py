@@ -101,6 +101,17 @@ def _pools_free_axes(given: Mapping[str, Any]) -> bool:
     return free and all(isinstance(size, int) for size in sizes) and set(sizes) != {1}
 
 
+def _masked_attention(
+    query: Tensor, key: Tensor, values: Tensor, attn_mask: Tensor, *args: Any, **kwargs: Any
+) -> Tensor:
+    """Where a query may see no key, torch gives zeros, and the converted op a mean or NaN."""
+    attended = aten.scaled_dot_product_attention.default(
+        query, key, values, attn_mask, *args, **kwargs
+    )
+    visible = attn_mask if attn_mask.dtype == torch.bool else attn_mask != -torch.inf
+    return torch.where(visible.any(-1, keepdim=True), attended, 0.0)
+
+
 def _flags(given: Mapping[str, Any]) -> bool:
     return all(getattr(given[name], "dtype", None) == torch.bool for name in ("self", "other"))
 
@@ -114,6 +125,10 @@ _REWRITES: Mapping[Any, tuple[Callable[[Mapping[str, Any]], bool], Callable[...,
     **dict.fromkeys(
         [getattr(aten, f"adaptive_avg_pool{rank}d").default for rank in (1, 2, 3)],
         (_pools_free_axes, _adaptive_mean),
+    ),
+    aten.scaled_dot_product_attention.default: (
+        lambda given: given["attn_mask"] is not None,
+        _masked_attention,
     ),
     aten.cdist.default: (lambda given: given["p"] == 2, _distances),
     aten.scatter_reduce.two: (
