@@ -97,7 +97,7 @@ class Call:
     def remember_modes(self, roots: Iterable[nn.Module]) -> None:
         for root in roots:
             if id(root) not in self.modes:
-                for module in root.modules():
+                for module in torch_private.modules_under(root):
                     self.modes.setdefault(id(module), (module, getattr(module, "training", False)))
 
     def inputs(self, given: tuple[Any, Any] | None = None) -> list[tuple[str, torch.Tensor]]:

@@ -20,6 +20,9 @@ _AS_THEY_ARE = frozenset(
 # A longer list of numbers is data, and not a setting.
 _LONGEST_LIST = 64
 
+# Builds a NamedTuple without the Python call that its class makes.
+_make: Any = tuple.__new__
+
 
 class Write(NamedTuple):
     ref: Ref
@@ -124,12 +127,30 @@ class Flow:
             self.bind(torch_private.untransformed(tensor), ref, foreign)
         return memory
 
-    def bind_unread(self, tensor: torch.Tensor, ref: Ref) -> Memory:
-        """As `bind`, for a tensor from outside, which depends on none of the writes so far."""
-        memory = self.bind(tensor, ref, foreign=True)
-        if memory.writes:
+    def admit(self, tensor: torch.Tensor, ref: Ref, foreign: bool = False) -> TensorInfo:
+        """Bind a tensor and describe it. A foreign one depends on none of the writes so far."""
+        if self._is_ordinary(tensor):
+            # Every op and every weight comes this way, so it is `bind` and `info` written out.
+            storage, number = tensor.untyped_storage(), self._count
+            memory = self._memories.get(id(storage))
+            if memory is None or memory.weak() is not storage:
+                memory = self._memories[id(storage)] = Memory(weakref.ref(storage), number, foreign)
+                memory.origin, self._count = ref, number + 1
+                self._seen[id(tensor)] = _make(Seen, (weakref.ref(tensor), ref, memory, 0, 0))
+                kind = (tensor.shape, tensor.dtype, tensor.device, tensor.requires_grad)
+                return _make(TensorInfo, (*kind, number, "", None, None))
+        memory = self.bind(tensor, ref, foreign)
+        if foreign and memory.writes:
             self._seen[id(tensor)] = Seen(weakref.ref(tensor), ref, memory, 0, 0)
-        return memory
+        return self.info(tensor, ref, memory)
+
+    def _is_ordinary(self, tensor: torch.Tensor) -> bool:
+        return (
+            type(tensor) in PLAIN
+            and not (self.stats or self.device_of or self.on_memory)
+            and tensor.layout is torch.strided
+            and not (tensor.is_nested or torch_private.is_transformed(tensor))
+        )
 
     def info(self, tensor: torch.Tensor, ref: Ref, memory: Memory) -> TensorInfo:
         info = describe(tensor, memory.number)
@@ -168,9 +189,14 @@ class Flow:
         """Make `tensors` the outputs of `node`."""
         outputs = []
         for index, tensor in enumerate(tensors):
-            ref = Ref(node.id, index)
-            outputs.append(self.info(tensor, ref, self.bind(tensor, ref)))
+            outputs.append(self.admit(tensor, _make(Ref, (node.id, index))))
         node.outputs = tuple(outputs)
+
+    def plain_each(self, given: Any, inputs: list[Ref], after: list[Ref]) -> tuple[Any, ...]:
+        if _AS_THEY_ARE.issuperset(map(type, given)):
+            return tuple(given)
+        plain = self.plain
+        return tuple([x if type(x) in _AS_THEY_ARE else plain(x, inputs, after) for x in given])
 
     def plain(self, value: Any, inputs: list[Ref], after: list[Ref]) -> Any:
         """An argument as plain data. The Refs of its tensors are also added to `inputs`."""
@@ -183,7 +209,7 @@ class Flow:
         if isinstance(value, tuple | list):
             if len(value) > _LONGEST_LIST and not operands(value[0]):
                 return Opaque(f"list of {len(value)}")
-            return tuple([self.plain(item, inputs, after) for item in value])
+            return self.plain_each(value, inputs, after)
         if type(value) is slice:
             return slice(*self.plain((value.start, value.stop, value.step), inputs, after))
         if isinstance(value, np.ndarray):

@@ -36,24 +36,20 @@ class Sources:
     """Makes one Source for each call site."""
 
     def __init__(self) -> None:
-        # By the id of a code object, which is slow to hash. None: it is not the user's.
-        self._sites: dict[int, dict[int, Source] | None] = {}
-        self._positions: dict[int, list[Any]] = {}
-        self._alive: list[CodeType] = []
+        # By the id of a code object, which is slow to hash. The entries keep the ids in use.
+        self.not_users: dict[int, CodeType] = {}
+        self._sites: dict[int, tuple[CodeType, list[Any], dict[int, Source]]] = {}
 
     def at(self, code: CodeType, instruction: int) -> Source | None:
         """Where an instruction is, or None in code that is not the user's."""
-        key = id(code)
-        if key not in self._sites:
-            self._alive.append(code)
-            self._sites[key] = {} if is_users(code.co_filename) else None
-        sites = self._sites[key]
-        if sites is None:
-            return None
+        if id(code) not in self._sites:
+            if not is_users(code.co_filename):
+                self.not_users[id(code)] = code
+                return None
+            self._sites[id(code)] = (code, list(code.co_positions()), {})
+        _, positions, sites = self._sites[id(code)]
         if instruction not in sites:
-            if key not in self._positions:
-                self._positions[key] = list(code.co_positions())
-            sites[instruction] = _source(code, self._positions[key][instruction // 2])
+            sites[instruction] = _source(code, positions[instruction // 2])
         return sites[instruction]
 
 

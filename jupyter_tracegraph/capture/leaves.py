@@ -25,8 +25,7 @@ def add_leaf(recorder: "Recorder", tensor: torch.Tensor, name: Name) -> Node:
     node = Node(len(flow.nodes), name.kind, name.kind, group, module, name.source)
     node.name, node.facts = name.name, name.facts
     flow.nodes.append(node)
-    ref = Ref(node.id)
-    node.outputs = (flow.info(tensor, ref, flow.bind_unread(tensor, ref)),)
+    node.outputs = (flow.admit(tensor, Ref(node.id), foreign=True),)
     if name.kind == "constant" and is_dense(tensor) and tensor.is_cpu and tensor.numel() <= _FEW:
         value = small_value(tensor.tolist())
         node.facts = node.facts if value is None else {**node.facts, "value": value}
@@ -60,6 +59,9 @@ def name_gathered(recorder: "Recorder", tensors: list[torch.Tensor]) -> None:
 
 def introduce(recorder: "Recorder", tensor: torch.Tensor) -> None:
     """Find out what a tensor is that an op has been given, and that is not yet in the graph."""
+    if known := recorder.names.tensors.get(id(tensor)):
+        add_leaf(recorder, tensor, known[1])
+        return
     flow, scopes, place = recorder.flow, recorder.scopes, recorder.scopes.place
     if name := recorder.names.registered(tensor, place.module, place.path):
         add_leaf(recorder, tensor, name)

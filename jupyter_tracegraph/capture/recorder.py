@@ -185,9 +185,11 @@ class Recorder(TorchFunctionMode):
                 name_gathered(self, operands(args))
             inputs: list[Ref] = []
             after: list[Ref] = []
-            plain = self.flow.plain
-            plain_args = tuple([plain(value, inputs, after) for value in args])
-            plain_kwargs = {key: plain(value, inputs, after) for key, value in kwargs.items()}
+            plain = self.flow.plain_each
+            plain_args = plain(args, inputs, after)
+            plain_kwargs = kwargs and dict(
+                zip(kwargs, plain(kwargs.values(), inputs, after), strict=True)
+            )
             if written or side or traits.escape or traits.may_be_random:
                 self._protect(traits, args, kwargs, written + side)
 

@@ -55,7 +55,7 @@ class Scopes:
 
     def locate(self, start: FrameType) -> None:
         """Bring `place` and `source` up to date, for something that `start` is doing."""
-        scope, source, at = self.stack[-1], None, self._sources.at
+        scope, source, foreign = self.stack[-1], None, self._sources.not_users
         stop, frame, direct = scope.frame, start, []
         while frame is not stop:
             code, caller = frame.f_code, frame.f_back
@@ -64,8 +64,8 @@ class Scopes:
                     self.stack.pop()
                     return self.locate(start)
                 break
-            if source is None:
-                source = at(code, frame.f_lasti)
+            if source is None and id(code) not in foreign:
+                source = self._sources.at(code, frame.f_lasti)
             if code.co_name == "forward" and not (
                 caller.f_back is stop and caller.f_code is torch_private.MODULE_CALL_CODE
             ):

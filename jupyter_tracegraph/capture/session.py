@@ -88,7 +88,7 @@ class Session:
 
     def _adopt(self, module: nn.Module, is_root: bool) -> None:
         if self.snapshot:
-            self.snapshot.add(module.modules())
+            self.snapshot.add(torch_private.modules_under(module))
             if is_root and self._options.what_if:
                 move_model(module, self._options, self.machine)
 

@@ -2,8 +2,9 @@
 
 import contextlib
 import random
+import sys
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,9 @@ from .trees import operands
 # Buffers up to this size are copied before the run, since an op may write to one unannounced.
 # Larger ones, and parameters, are copied just before a write that is announced.
 _SMALL_BUFFER = 1 << 16
+
+# They hold most of the buffers there are, and their writes are all known.
+_ANNOUNCING = frozenset([nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d])
 
 _CONTAINERS = frozenset([dict, OrderedDict, list, set])
 
@@ -64,13 +68,13 @@ class _KeptModule(NamedTuple):
     attributes: dict[str, Any]
     # Of the attributes that are containers, such as the hooks, and are not empty.
     contents: dict[str, Any]
-    slots: list[dict[str, Any]]
+    # The (name, value) of each parameter, buffer and child.
+    members: list[tuple[str, Any]]
 
 
-def _same(now: Mapping[str, Any], then: dict[str, Any]) -> bool:
-    if len(now) != len(then):
-        return False
-    return all(name in then and then[name] is value for name, value in now.items())
+def _members(module: nn.Module) -> list[tuple[str, Any]]:
+    parameters, buffers, children = torch_private.slots(module)
+    return [*parameters.items(), *buffers.items(), *children.items()]
 
 
 def _is_freed(tensor: torch.Tensor) -> bool:
@@ -93,16 +97,20 @@ class Snapshot:
         self._grads: dict[int, tuple[torch.Tensor, torch.Tensor | None]] = {}
         self._generators: dict[torch.Generator, torch.Tensor] = {}
 
-    def add(self, modules: Iterable[nn.Module], again: bool = False) -> None:
+    def add(self, modules: Iterable[nn.Module], again: bool = False, watched: bool = True) -> None:
+        """`watched`: `keep` will be called before each write that an op announces."""
         for module in modules:
             if id(module) in self._modules and not again:
                 continue
-            slots = [dict(slot.items()) for slot in torch_private.slots(module)]
             training = getattr(module, "training", False)  # a frozen script module has none
-            own = dict(vars(module))
+            own = vars(module).copy()
             contents = {k: v.copy() for k, v in own.items() if type(v) in _CONTAINERS and v}
-            self._modules[id(module)] = _KeptModule(module, training, own, contents, slots)
-            for buffer in slots[1].values():
+            self._modules[id(module)] = _KeptModule(
+                module, training, own, contents, _members(module)
+            )
+            if watched and type(module) in _ANNOUNCING:
+                continue
+            for _, buffer in torch_private.slots(module)[1].items():
                 if buffer is not None and is_dense(buffer) and buffer.nbytes <= _SMALL_BUFFER:
                     self.keep(buffer)
 
@@ -155,7 +163,7 @@ class Snapshot:
     def _restore_modules(self) -> None:
         kept = list(self._modules.values())
         for module, training, _, _, _ in kept:
-            if hasattr(type(module), "reshard"):
+            if "torch.distributed.fsdp" in sys.modules and hasattr(type(module), "reshard"):
                 # FSDP swaps parameters itself, and must know which ones are in place.
                 module.reshard()  # type: ignore[operator]
             if getattr(module, "training", False) != training:
@@ -175,7 +183,13 @@ class Snapshot:
 
 
 def _has_its_slots(kept: _KeptModule) -> bool:
-    return all(map(_same, torch_private.slots(kept.module), kept.slots))
+    now = _members(kept.module)
+    if len(now) != len(kept.members):
+        return False
+    for (name, value), (old_name, old) in zip(now, kept.members, strict=True):
+        if value is not old or name != old_name:
+            return False
+    return True
 
 
 def _put_back_module(kept: _KeptModule) -> None:
@@ -186,9 +200,9 @@ def _put_back_module(kept: _KeptModule) -> None:
     for name, container in own.items():
         if type(container) in _CONTAINERS and (container or name in kept.contents):
             refill(container, kept.contents.get(name, ()))
-    for slot, old in zip(torch_private.slots(kept.module), kept.slots, strict=True):
-        if not _same(slot, old):  # those of a scripted module are no dicts
-            for name, value in old.items():
+    for slot in torch_private.slots(kept.module)[:2]:  # those of a scripted module are no dicts
+        for name, value in kept.members:
+            if name in slot and slot[name] is not value:
                 slot[name] = value
 
 
@@ -251,7 +265,7 @@ def preserved(
     snapshot = Snapshot(attributes)
     try:
         with torch_private.unobserved():
-            snapshot.add(modules)
+            snapshot.add(modules, watched=guard)
         with _WriteGuard(snapshot, modules) if guard else contextlib.nullcontext():
             yield
     finally:

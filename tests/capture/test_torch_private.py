@@ -94,6 +94,8 @@ def test_every_module_call_goes_through_one_method():
 def test_the_parts_of_a_module():
     norm = nn.BatchNorm1d(1)
     assert [list(slot)[:1] for slot in private.slots(norm)] == [["weight"], ["running_mean"], []]
+    model = nn.Sequential(nn.Sequential(norm), norm)
+    assert sorted(map(id, private.modules_under(model))) == sorted(map(id, model.modules()))
     assert "eps" in vars(norm).keys() - private.MODULE_ATTRIBUTES
     assert private.compiled_original(torch.compile(norm, backend="eager")) is norm
 
