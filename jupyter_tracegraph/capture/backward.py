@@ -20,7 +20,6 @@ from .recorder import ENGINE, MODEL, OURS, Recorder
 from .scopes import Scope
 from .trees import operands
 
-
 # As `grad_tensors`: begin from the sum of the tensors, with seeds that are part of the pass.
 FROM_SUM: list[torch.Tensor] = []
 
