@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import gc
 import itertools
 import sys
 from collections.abc import Iterator, Mapping
@@ -21,6 +22,8 @@ from .session import Recording, Session, Subject
 from .what_if import move_inputs
 
 Samples = dict[Ref, torch.Tensor]
+
+_COLLECT_AFTER = 20_000
 
 
 def record(call: Call, options: Options, watch: Watch | None = None) -> Recording:
@@ -74,6 +77,7 @@ def _attempt(
     with contextlib.ExitStack() as stack:
         interrupts = Interrupts()
         stack.enter_context(interrupts.held())
+        stack.enter_context(_fewer_collections())
         stack.enter_context(call.context())
         if options.backward:
             stack.enter_context(torch.inference_mode(False))
@@ -120,6 +124,23 @@ def _attempt(
             return tensor.detach().clone() if snapshot.will_restore(tensor) else tensor.detach()
 
         return session.finish(trees.replace(output, detach))
+
+
+@contextlib.contextmanager
+def _fewer_collections() -> Iterator[None]:
+    """The recorder's objects are no garbage, but would set the collector off every few ops.
+
+    With this threshold it runs about as often as it does for the model alone.
+    """
+    thresholds = gc.get_threshold()
+    if not 0 < thresholds[0] < _COLLECT_AFTER:
+        yield
+        return
+    gc.set_threshold(_COLLECT_AFTER, *thresholds[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 def _faked(inputs: Any, session: Session) -> Any:

@@ -72,6 +72,7 @@ def machinery():
         torch._C._len_torch_function_stack(),
         torch._C._len_torch_dispatch_stack(),
         torch.is_grad_enabled(),
+        gc.get_threshold(),
     ]
 
 
@@ -237,6 +238,15 @@ def test_observers_that_resize_their_buffers_are_put_back():
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
 
 
+@pytest.fixture
+def ctrl_c():
+    """A process that was started in the background ignores the signal."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
+
+
+@pytest.mark.usefixtures("ctrl_c")
 @pytest.mark.parametrize("moment", ["add", "_restore_modules", "keep"])
 def test_a_real_interrupt_at_an_awkward_moment_leaves_nothing_changed(moment, monkeypatch):
     original = getattr(Snapshot, moment)
