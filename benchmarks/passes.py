@@ -4,6 +4,7 @@ A pass's time is all that the user waits for: looking for changed weights, the p
 new graph, and the check against the model.
 """
 
+import copy
 import functools
 
 import torch
@@ -26,13 +27,15 @@ PASSES = ("fuse_conv_bn", "optimize", "quantize_weights", "decompose", swap_acti
 def main():
     torch.manual_seed(0)
     model, x = torchvision.models.resnet50().eval(), torch.randn(1, 3, 224, 224)
+    # Exporting replaces a model's attributes, which would look like a change to be checked.
+    twin = copy.deepcopy(model)
     lowered = tg.trace(model, x).lower()
 
     def add(step):
         assert lowered.apply(step).check.ok
 
     steps = {tg.passes.as_pass(step).name: functools.partial(add, step) for step in PASSES}
-    times = medians(rounds=5, export=lambda: torch.export.export(model, (x,)), **steps)
+    times = medians(rounds=5, export=lambda: torch.export.export(twin, (x,)), **steps)
     times["lowering, once a trace"] = seconds(lambda: tg.trace(model, x).lower())
     export = times.pop("export")
     print("| ResNet-50, batch 1 | Seconds | Against torch.export |\n|---|---|---|")

@@ -1,11 +1,13 @@
 """Timing rivals side by side, so that a change in the machine's load falls on all of them."""
 
+import gc
 import statistics
 import time
 from collections.abc import Callable
 
 
 def seconds(run: Callable[[], object]) -> float:
+    gc.collect()  # so that no rival pays for the garbage of the one before it
     start = time.perf_counter()
     run()
     return time.perf_counter() - start
