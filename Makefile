@@ -11,7 +11,7 @@ export ORT_DISABLE_TELEMETRY := 1
 .PHONY: lab test test-oldest lint format bench zoo dist programs
 
 lab: $(VENV)/installed $(BUNDLE)
-	$(BIN)/jupyter lab examples/tour.ipynb
+	$(BIN)/jupyter lab --allow-root examples/tour.ipynb
 
 test: $(VENV)/installed $(BUNDLE) programs
 	npm --prefix js test
