@@ -3,7 +3,10 @@
 import ast
 from typing import NamedTuple
 
+import torch
+
 from ..graph import Graph, Node, Ref, Source
+from ..graph.devices import FACTORIES
 from . import code, naming
 from .code import Site
 
@@ -40,6 +43,15 @@ def definition(graph: Graph, weight: Node) -> Definition | None:
         if (value := _made(tree, name)) and (there := code.locate(graph, site.source_of(tree))):
             return Definition(there, value, not inner)
     return None
+
+
+def could_make(value: ast.expr, dtype: torch.dtype) -> bool:
+    """False if the expression plainly gives another dtype, so that the weight was cast later."""
+    if given := code.keyword(value, "dtype"):
+        library, _, name = ast.unparse(given).partition(".")
+        return library != "torch" or vars(torch).get(name, dtype) == dtype
+    from_sizes = code.called(value) in FACTORIES - {"tensor", "as_tensor", "asarray"}
+    return not (from_sizes and dtype.is_floating_point and dtype != torch.float32)
 
 
 def class_attribute(graph: Graph, reader: Node, ref: Ref) -> tuple[str, Source] | None:

@@ -9,7 +9,7 @@ import torch
 from ..graph import Graph, Node, Ref, Source, TensorInfo, dtype_name
 from . import code, lineage, naming, ops, options, state
 from .code import Edit, Fix, Site
-from .definitions import class_attribute, definition
+from .definitions import class_attribute, could_make, definition
 from .report import at, title
 
 _DTYPE_METHODS = {
@@ -191,6 +191,8 @@ def _weight(graph: Graph, node: Node, wanted: Wanted, reason: str) -> Origin:
     if (found := definition(graph, node)) is None:
         return Origin(reason, advice, None)
     site, value, is_tensor = found
+    if not wanted.about_device and not could_make(value, node.outputs[0].dtype):
+        return Origin(reason, advice, None)
     if old := code.keyword(value, "device" if wanted.about_device else "dtype"):
         new = f'"{wanted.device}"' if wanted.about_device else str(wanted.dtype)
         edits = code.replace(old, new)
