@@ -12,6 +12,7 @@ from ..graph import Node, Opaque, Ref, TensorInfo
 from . import torch_private, values
 from .tensors import PLAIN, Region, describe, memory_of, overlap, region_of
 from .trees import operands
+from .tuples import make
 
 _AS_THEY_ARE = frozenset(
     [int, float, bool, complex, str, type(None), type(...)]
@@ -19,9 +20,7 @@ _AS_THEY_ARE = frozenset(
 )
 # A longer list of numbers is data, and not a setting.
 _LONGEST_LIST = 64
-
-# Builds a NamedTuple without the Python call that its class makes.
-_make: Any = tuple.__new__
+_CPU, _STRIDED = torch.device("cpu"), torch.strided
 
 
 class Write(NamedTuple):
@@ -111,14 +110,14 @@ class Flow:
         memory = self.memory(tensor, foreign=True)
         if memory.covers == len(memory.writes):
             memory.covers += 1
-        memory.writes.append(Write(ref, region_of(tensor), memory.covers))
+        memory.writes.append(make(Write, (ref, region_of(tensor), memory.covers)))
 
     def bind(self, tensor: torch.Tensor, ref: Ref, foreign: bool = False) -> Memory:
         """From now on `tensor` comes from `ref`."""
         memory = self.memory(tensor, foreign)
         if memory.origin is None:
             memory.origin = ref
-        seen = Seen(weakref.ref(tensor), ref, memory, len(memory.writes), memory.covers)
+        seen = make(Seen, (weakref.ref(tensor), ref, memory, len(memory.writes), memory.covers))
         self._seen[id(tensor)] = seen
         if type(tensor) not in PLAIN:
             for inner in torch_private.inner_tensors(tensor):
@@ -129,28 +128,26 @@ class Flow:
 
     def admit(self, tensor: torch.Tensor, ref: Ref, foreign: bool = False) -> TensorInfo:
         """Bind a tensor and describe it. A foreign one depends on none of the writes so far."""
-        if self._is_ordinary(tensor):
+        if (
+            type(tensor) in PLAIN
+            and not (self.stats or self.device_of or self.on_memory)
+            and tensor.layout is _STRIDED
+            and not (tensor.is_nested or torch_private.is_transformed(tensor))
+        ):
             # Every op and every weight comes this way, so it is `bind` and `info` written out.
             storage, number = tensor.untyped_storage(), self._count
             memory = self._memories.get(id(storage))
             if memory is None or memory.weak() is not storage:
                 memory = self._memories[id(storage)] = Memory(weakref.ref(storage), number, foreign)
                 memory.origin, self._count = ref, number + 1
-                self._seen[id(tensor)] = _make(Seen, (weakref.ref(tensor), ref, memory, 0, 0))
-                kind = (tensor.shape, tensor.dtype, tensor.device, tensor.requires_grad)
-                return _make(TensorInfo, (*kind, number, "", None, None))
+                self._seen[id(tensor)] = make(Seen, (weakref.ref(tensor), ref, memory, 0, 0))
+                shape, dtype, grad = tensor.shape, tensor.dtype, tensor.requires_grad
+                device = _CPU if tensor.is_cpu else tensor.device
+                return make(TensorInfo, (shape, dtype, device, grad, number, "", None, None))
         memory = self.bind(tensor, ref, foreign)
         if foreign and memory.writes:
             self._seen[id(tensor)] = Seen(weakref.ref(tensor), ref, memory, 0, 0)
         return self.info(tensor, ref, memory)
-
-    def _is_ordinary(self, tensor: torch.Tensor) -> bool:
-        return (
-            type(tensor) in PLAIN
-            and not (self.stats or self.device_of or self.on_memory)
-            and tensor.layout is torch.strided
-            and not (tensor.is_nested or torch_private.is_transformed(tensor))
-        )
 
     def info(self, tensor: torch.Tensor, ref: Ref, memory: Memory) -> TensorInfo:
         info = describe(tensor, memory.number)
@@ -189,14 +186,24 @@ class Flow:
         """Make `tensors` the outputs of `node`."""
         outputs = []
         for index, tensor in enumerate(tensors):
-            outputs.append(self.admit(tensor, _make(Ref, (node.id, index))))
+            outputs.append(self.admit(tensor, make(Ref, (node.id, index))))
         node.outputs = tuple(outputs)
 
     def plain_each(self, given: Any, inputs: list[Ref], after: list[Ref]) -> tuple[Any, ...]:
-        if _AS_THEY_ARE.issuperset(map(type, given)):
-            return tuple(given)
-        plain = self.plain
-        return tuple([x if type(x) in _AS_THEY_ARE else plain(x, inputs, after) for x in given])
+        items = []
+        for item in given:
+            kind = type(item)
+            if kind in PLAIN:
+                item = self.read(item, after)
+                inputs.append(item)
+            elif kind not in _AS_THEY_ARE and not (
+                kind is tuple
+                and len(item) <= _LONGEST_LIST
+                and _AS_THEY_ARE.issuperset(map(type, item))
+            ):
+                item = self.plain(item, inputs, after)
+            items.append(item)
+        return tuple(items)
 
     def plain(self, value: Any, inputs: list[Ref], after: list[Ref]) -> Any:
         """An argument as plain data. The Refs of its tensors are also added to `inputs`."""

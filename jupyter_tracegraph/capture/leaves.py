@@ -6,10 +6,12 @@ import torch
 from torch import nn
 
 from ..graph import Node, Ref
+from ..graph.model import NOTHING
 from . import torch_private
 from .escapes import small_value
 from .names import Name
 from .tensors import describe, is_dense
+from .tuples import make
 
 if TYPE_CHECKING:
     from .recorder import Recorder
@@ -20,13 +22,14 @@ _FEW = 8
 
 def add_leaf(recorder: "Recorder", tensor: torch.Tensor, name: Name) -> Node:
     flow, place = recorder.flow, recorder.scopes.place
-    group = 0 if name.kind == "input" else place.group
-    module = place.path if name.module is None else name.module
-    node = Node(len(flow.nodes), name.kind, name.kind, group, module, name.source)
-    node.name, node.facts = name.name, name.facts
+    kind, label, module, source, facts = name
+    group = 0 if kind == "input" else place.group
+    module, index = place.path if module is None else module, len(flow.nodes)
+    node = Node(index, kind, kind, group, module, source, (), (), (), NOTHING, facts=facts)
+    node.name = label
     flow.nodes.append(node)
-    node.outputs = (flow.admit(tensor, Ref(node.id), foreign=True),)
-    if name.kind == "constant" and is_dense(tensor) and tensor.is_cpu and tensor.numel() <= _FEW:
+    node.outputs = (flow.admit(tensor, make(Ref, (index, 0)), True),)
+    if kind == "constant" and is_dense(tensor) and tensor.is_cpu and tensor.numel() <= _FEW:
         value = small_value(tensor.tolist())
         node.facts = node.facts if value is None else {**node.facts, "value": value}
     return node

@@ -14,6 +14,7 @@ from ..graph.model import NOTHING, Kind
 from . import frames, torch_private, trees
 from .call import type_name
 from .tensors import is_dense, memory_of, region_of
+from .tuples import make
 
 # How far to look into one attribute or variable, which may be a whole dataset.
 _MOST_ITEMS = 5_000
@@ -42,6 +43,8 @@ class Names:
         # The modules by id, each with all of its paths.
         self.modules: dict[int, tuple[nn.Module, list[str]]] = {}
         self.tensors: dict[int, tuple[torch.Tensor, Name]] = {}
+        # By the id of a module that torch.compile made, the one that it wraps.
+        self.originals: dict[int, nn.Module] = {}
         self._attributes: dict[int, tuple[Any, nn.Module, str, str]] = {}
         self._searched = 0
         self._by_memory: dict[int, list[torch.Tensor]] = {}
@@ -84,24 +87,26 @@ class Names:
                 continue
             visited.add(id(module))
             parameters, buffers, children = torch_private.slots(module)
-            for key, tensor in parameters.items():
-                if tensor is not None:
-                    self._name(tensor, Name("parameter", join(path, key), path, source, facts))
-            for key, tensor in buffers.items():
-                if tensor is not None:
-                    self._name(tensor, Name("buffer", join(path, key), path, source, facts))
+            prefix = f"{path}." if path else ""
+            for kind, slot in (("parameter", parameters), ("buffer", buffers)):
+                for key, tensor in slot.items():
+                    if id(tensor) in self.tensors:
+                        self._add_alias(tensor, prefix + key)
+                    elif tensor is not None:
+                        name = make(Name, (kind, prefix + key, path, source, facts))
+                        self.tensors[id(tensor)] = (tensor, name)
+            if not children:
+                continue
             if (original := torch_private.compiled_original(module)) is not None:
+                self.originals[id(module)] = original
                 todo.append((original, path))
             else:
-                named = [(c, join(path, key)) for key, c in children.items() if c is not None]
-                todo += reversed(named)
+                todo += [(c, prefix + key) for key, c in children.items() if c is not None][::-1]
 
-    def _name(self, tensor: torch.Tensor, name: Name) -> None:
-        if (known := self.tensors.get(id(tensor))) is None:
-            self.tensors[id(tensor)] = (tensor, name)
-        elif known[1].name != name.name:
-            first = known[1]
-            aliases = (*first.facts.get("aliases", ()), name.name)
+    def _add_alias(self, tensor: torch.Tensor, name: str) -> None:
+        first = self.tensors[id(tensor)][1]
+        if first.name != name:
+            aliases = (*first.facts.get("aliases", ()), name)
             self.tensors[id(tensor)] = (
                 tensor,
                 first._replace(facts={**first.facts, "aliases": aliases}),

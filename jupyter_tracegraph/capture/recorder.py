@@ -153,7 +153,8 @@ class Recorder(TorchFunctionMode):
     def add(self, op: str, inputs: list[Ref], after: list[Ref], kind: Any = "op") -> Node:
         """A new node, at the place and line that were located last."""
         group, path, _ = self.scopes.place
-        node = Node(len(self.nodes), kind, op, group, path, self.scopes.source, (), tuple(inputs))
+        index, source, given = len(self.nodes), self.scopes.source, tuple(inputs)
+        node = Node(index, kind, op, group, path, source, (), given, (), NOTHING, facts=NOTHING)
         node.phase = self.phase
         if after:
             node.after = tuple([ref for ref in dict.fromkeys(after) if ref not in inputs])
@@ -185,11 +186,10 @@ class Recorder(TorchFunctionMode):
                 name_gathered(self, operands(args))
             inputs: list[Ref] = []
             after: list[Ref] = []
-            plain = self.flow.plain_each
-            plain_args = plain(args, inputs, after)
-            plain_kwargs = kwargs and dict(
-                zip(kwargs, plain(kwargs.values(), inputs, after), strict=True)
-            )
+            plain_args = self.flow.plain_each(args, inputs, after)
+            plain_kwargs = kwargs and {
+                name: self.flow.plain(item, inputs, after) for name, item in kwargs.items()
+            }
             if written or side or traits.escape or traits.may_be_random:
                 self._protect(traits, args, kwargs, written + side)
 
@@ -332,7 +332,7 @@ class Recorder(TorchFunctionMode):
         may_differ = self.snapshot and not (self.options.backward or is_leaf)
         if traits.name in ops.DROPOUTS and may_differ and is_dense(tensor):
             return tensor.view_as(tensor)
-        self.scopes.stack[-1].borrowed.append((self.flow.seen(tensor), Ref(node.id)))
+        self.scopes.lend([(self.flow.seen(tensor), Ref(node.id))])
         return tensor
 
     def give_back(self, borrowed: list[tuple[Any, Ref]], result: Any) -> None:
@@ -345,7 +345,7 @@ class Recorder(TorchFunctionMode):
                 passed_on.append((before, ref))
             elif tensor is not None and (now := self.flow.seen(tensor)) and now.ref == ref:
                 self.flow.rebind(tensor, before)
-        self.scopes.stack[-1].borrowed += reversed(passed_on)
+        self.scopes.lend(passed_on[::-1])
 
     def takes_gradient(self, node: Node) -> bool:
         return any(self.nodes[index].outputs[output].requires_grad for index, output in node.inputs)

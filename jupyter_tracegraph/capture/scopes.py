@@ -1,7 +1,7 @@
 """Where the run is: in which call of which module, and at which line."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from . import torch_private
 from .call import type_name
 from .frames import Sources
 from .names import Names
+from .tuples import make
 
 
 class Place(NamedTuple):
@@ -30,10 +31,10 @@ class Scope:
     # The line that began it, which is the source of the ops that torch's own code runs in it.
     source: Source | None
     # The frames of `forward` methods that were called directly inside it, and their places.
-    direct: list[FrameType] = field(default_factory=list)
-    direct_places: list[Place] = field(default_factory=list)
+    direct: Sequence[FrameType] = ()
+    direct_places: Sequence[Place] = ()
     # Tensors that an op returned as they were, each with what was known of it before and after.
-    borrowed: list[tuple[Any, Any]] = field(default_factory=list)
+    borrowed: list[tuple[Any, Any]] | None = None
 
 
 class Scopes:
@@ -81,14 +82,14 @@ class Scopes:
         kept = 0
         while kept < min(len(direct), len(scope.direct)) and direct[kept] is scope.direct[kept]:
             kept += 1
-        del scope.direct_places[kept:]
+        places = list(scope.direct_places[:kept])
         for frame in direct[kept:]:
-            outer = scope.direct_places[-1] if scope.direct_places else scope.place
+            outer = places[-1] if places else scope.place
             code = frame.f_code
             module = frame.f_locals.get(code.co_varnames[0]) if code.co_argcount else None
             is_new = isinstance(module, nn.Module) and module is not outer.module
-            scope.direct_places.append(self._open(module, outer) if is_new else outer)  # type: ignore[arg-type]
-        scope.direct = direct
+            places.append(self._open(module, outer) if is_new else outer)  # type: ignore[arg-type]
+        scope.direct, scope.direct_places = direct, places
 
     def _open(self, module: nn.Module, outer: Place) -> Place:
         path = self._names.path(module, outer.path)
@@ -97,22 +98,22 @@ class Scopes:
             return outer
         if path is None:
             path = self._names.discover(module, outer.module, outer.path, self.user_frames)
-        if outer.module is not None and torch_private.compiled_original(outer.module) is module:
+        originals = self._names.originals
+        if originals and originals.get(id(outer.module)) is module:
             return Place(outer.group, path, module)
         call = self._calls[path] = self._calls.get(path, -1) + 1
-        kind = type_name(torch_private.compiled_original(module) or module)
-        training = getattr(module, "training", None)
-        self.groups.append(
-            Group(len(self.groups), outer.group, "module", path, kind, call, training)
-        )
-        return Place(len(self.groups) - 1, path, module)
+        kind = type_name(originals.get(id(module), module) if originals else module)
+        group, training = len(self.groups), getattr(module, "training", None)
+        self.groups.append(make(Group, (group, outer.group, "module", path, kind, call, training)))
+        return make(Place, (group, path, module))
 
     def enter(self, module: nn.Module, frame: FrameType, is_the_run: bool) -> Scope:
         """Begin a call of `module`, which `frame` is about to make."""
         self.locate(frame)
         if is_the_run:
             self._calls[""] = 0
-        self.place = self.place if is_the_run else self._open(module, self.place)
+        else:
+            self.place = self._open(module, self.place)
         return self.begin(frame, self.place, self.source)
 
     def begin(self, frame: FrameType, place: Place, source: Source | None) -> Scope:
@@ -122,11 +123,18 @@ class Scopes:
 
     def end(self, scope: Scope) -> None:
         """End a scope, and any inside it that an exception left open."""
-        for depth in range(len(self.stack) - 1, 0, -1):
-            if self.stack[depth] is scope:
-                del self.stack[depth:]
-                break
-        self.frame = None
+        self.frame, depth = None, len(self.stack) - 1
+        while depth and self.stack[depth] is not scope:
+            depth -= 1
+        if depth:
+            del self.stack[depth:]
+
+    def lend(self, entries: list[tuple[Any, Any]]) -> None:
+        """Add to what the innermost scope has borrowed."""
+        scope = self.stack[-1]
+        if scope.borrowed is None:
+            scope.borrowed = []
+        scope.borrowed += entries
 
     def add_group(self, parent: int, kind: Any, path: str, title: str) -> Place:
         """A group that is no module call: a backward pass, or a step of an optimizer."""

@@ -1,6 +1,7 @@
 """Undoing what a run does to the user's model and to the random number generators."""
 
 import contextlib
+import operator
 import random
 import sys
 from collections import OrderedDict
@@ -16,6 +17,7 @@ from torch.overrides import TorchFunctionMode
 from . import ops, torch_private
 from .tensors import is_dense, memory_of, region_of
 from .trees import operands
+from .tuples import make
 
 # Buffers up to this size are copied before the run, since an op may write to one unannounced.
 # Larger ones, and parameters, are copied just before a write that is announced.
@@ -68,13 +70,17 @@ class _KeptModule(NamedTuple):
     attributes: dict[str, Any]
     # Of the attributes that are containers, such as the hooks, and are not empty.
     contents: dict[str, Any]
-    # The (name, value) of each parameter, buffer and child.
-    members: list[tuple[str, Any]]
+    # Of the parameters, buffers and children.
+    names: list[str]
+    members: list[Any]
 
 
-def _members(module: nn.Module) -> list[tuple[str, Any]]:
+def _members(module: nn.Module) -> tuple[list[str], list[Any]]:
     parameters, buffers, children = torch_private.slots(module)
-    return [*parameters.items(), *buffers.items(), *children.items()]
+    if type(parameters) is not dict:  # those of a scripted module have only `items`
+        parameters, buffers, children = (dict(s.items()) for s in (parameters, buffers, children))
+    names = [*parameters, *buffers, *children]
+    return names, [*parameters.values(), *buffers.values(), *children.values()]
 
 
 def _is_freed(tensor: torch.Tensor) -> bool:
@@ -105,9 +111,8 @@ class Snapshot:
             training = getattr(module, "training", False)  # a frozen script module has none
             own = vars(module).copy()
             contents = {k: v.copy() for k, v in own.items() if type(v) in _CONTAINERS and v}
-            self._modules[id(module)] = _KeptModule(
-                module, training, own, contents, _members(module)
-            )
+            kept = (module, training, own, contents, *_members(module))
+            self._modules[id(module)] = make(_KeptModule, kept)
             if watched and type(module) in _ANNOUNCING:
                 continue
             for _, buffer in torch_private.slots(module)[1].items():
@@ -162,8 +167,9 @@ class Snapshot:
 
     def _restore_modules(self) -> None:
         kept = list(self._modules.values())
-        for module, training, _, _, _ in kept:
-            if "torch.distributed.fsdp" in sys.modules and hasattr(type(module), "reshard"):
+        may_be_sharded = "torch.distributed.fsdp" in sys.modules
+        for module, training, _, _, _, _ in kept:
+            if may_be_sharded and hasattr(type(module), "reshard"):
                 # FSDP swaps parameters itself, and must know which ones are in place.
                 module.reshard()  # type: ignore[operator]
             if getattr(module, "training", False) != training:
@@ -183,13 +189,8 @@ class Snapshot:
 
 
 def _has_its_slots(kept: _KeptModule) -> bool:
-    now = _members(kept.module)
-    if len(now) != len(kept.members):
-        return False
-    for (name, value), (old_name, old) in zip(now, kept.members, strict=True):
-        if value is not old or name != old_name:
-            return False
-    return True
+    names, members = _members(kept.module)
+    return names == kept.names and all(map(operator.is_, members, kept.members))
 
 
 def _put_back_module(kept: _KeptModule) -> None:
@@ -201,7 +202,7 @@ def _put_back_module(kept: _KeptModule) -> None:
         if type(container) in _CONTAINERS and (container or name in kept.contents):
             refill(container, kept.contents.get(name, ()))
     for slot in torch_private.slots(kept.module)[:2]:  # those of a scripted module are no dicts
-        for name, value in kept.members:
+        for name, value in zip(kept.names, kept.members, strict=True):
             if name in slot and slot[name] is not value:
                 slot[name] = value
 

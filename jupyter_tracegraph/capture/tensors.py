@@ -9,6 +9,7 @@ from torch import nn
 
 from ..graph import TensorInfo
 from . import torch_private
+from .tuples import make
 
 PLAIN = (torch.Tensor, nn.Parameter)
 
@@ -37,7 +38,8 @@ def is_dense(tensor: torch.Tensor) -> bool:
 
 def describe(tensor: torch.Tensor, storage: int = -1) -> TensorInfo:
     if type(tensor) in PLAIN and tensor.layout is torch.strided and not tensor.is_nested:
-        return TensorInfo(tensor.shape, tensor.dtype, tensor.device, tensor.requires_grad, storage)
+        kind = (tensor.shape, tensor.dtype, tensor.device, tensor.requires_grad)
+        return make(TensorInfo, (*kind, storage, "", None, None))
     with torch_private.unobserved():
         shape, detail = _shape(tensor), _detail(tensor)
         return TensorInfo(shape, tensor.dtype, tensor.device, tensor.requires_grad, storage, detail)
@@ -93,7 +95,8 @@ def region_of(tensor: torch.Tensor) -> Region | None:
     """None when the tensor's layout does not say."""
     if not is_dense(tensor):
         return None
-    return Region(int(tensor.storage_offset()), tensor.shape, tensor.stride(), tensor.itemsize)
+    offset = int(tensor.storage_offset())
+    return make(Region, (offset, tensor.shape, tensor.stride(), tensor.itemsize))
 
 
 _ORIGIN = np.zeros(1, np.uint8)
