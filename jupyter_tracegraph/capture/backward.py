@@ -74,7 +74,7 @@ class Backward:
                         seeds = kwargs["grad_tensors"] = [torch.ones_like(root) for root in args[0]]
                 current.seed(seeds)
                 result = call()
-                if func is torch.autograd.grad and recorder.ops_left > 0:
+                if func is torch.autograd.grad:
                     current.collect(ops.argument(args, kwargs, 1, "inputs"), result)
                 return result
         finally:
@@ -307,6 +307,12 @@ class _Pass:
         """Add a node for the gradients that `torch.autograd.grad` returns."""
         recorder, flow = self._recorder, self._flow
         with recorder.doing(OURS):
+            if simulation := recorder.machine.simulation:
+                for tensor, grad in zip(operands(inputs), grads, strict=False):
+                    if isinstance(grad, torch.Tensor):
+                        simulation.label(grad, simulation.device_of(tensor))
+            if recorder.ops_left <= 0:
+                return
             recorder.scopes.locate(self._frame)
             results, after = operands(grads), []
             for (grad_fn, slot), arriving in self._incoming.items():

@@ -149,6 +149,10 @@ class Simulation:
             return device if name == "device" else -1 if device.index is None else device.index
         if name in ("is_cuda", "is_cpu", "is_mps", "is_xpu", "is_meta") and frames.is_users(file):
             return self.device_of(args[0]).type == name[3:]
+        if name == "grad" and (grad := func(*args)) is not None:
+            # Autograd keeps a retained gradient without any call that could be seen.
+            self.label(grad, self.device_of(args[0]))
+            return grad
         return None if name == "record_stream" else func(*args, **kwargs)
 
     def _device(self, value: Any) -> torch.device:

@@ -1,10 +1,11 @@
 """Broadcasts that run, but are probably accidents."""
 
+import ast
 from functools import partial
 from typing import NamedTuple
 
 from ..graph import Finding, Graph, Node, Ref
-from . import lineage, naming, ops
+from . import code, lineage, naming, ops
 from .code import Fix
 from .needs import Shape
 from .report import Causes, at, finding, line_of, sentence, shape_text
@@ -33,7 +34,8 @@ def _shaper(graph: Graph, ref: Ref) -> Node:
     node, shape = graph.nodes[ref.node], graph.tensor(ref).shape
     for _ in range(50):
         same = [r for r in node.inputs if graph.tensor(r).shape == shape]
-        if not same or node.op in _MAKE_ROOM:
+        # `gather` asks for an index with that axis, so the axis is not there to broadcast.
+        if not same or node.op in _MAKE_ROOM or node.op == "gather":
             break
         node = graph.nodes[same[0].node]
     return node
@@ -50,16 +52,31 @@ def _is_data(graph: Graph, ref: Ref) -> bool:
     return any(graph.nodes[r.node].kind == "input" for r in behind)
 
 
+def _adds_axis(node: Node) -> bool:
+    if node.op == "getitem":
+        index = node.args[1]
+        return index is None or (type(index) is tuple and None in index)
+    return node.op in _MAKE_ROOM
+
+
 def _is_outer(graph: Graph, column: Ref, row: Ref) -> bool:
     """Whether the code sets out to pair every entry with every other."""
     made = _shaper(graph, column)
-    if made.op == "getitem":
-        index = made.args[1]
-        if index is None or (type(index) is tuple and None in index):
-            return True
+    if _adds_axis(made) or lineage.behind_views(graph, column) is lineage.behind_views(graph, row):
+        return True
     # Squared norms, in the usual way to compute all distances.
     norms = made.op in ops.REDUCTIONS and _shaper(graph, row).op in ops.REDUCTIONS
-    return made.op in _MAKE_ROOM or norms or not (_is_data(graph, column) and _is_data(graph, row))
+    return norms or not (_is_data(graph, column) and _is_data(graph, row))
+
+
+def _is_used_both_ways(graph: Graph, made: Node, part: Ref) -> bool:
+    """Whether the same totals go along rows too, as when a symmetric matrix is normalized."""
+    for node in (graph.nodes[id] for id in graph.children[made.inputs[0].node]):
+        is_twin = node.op == made.op and node.args[:2] == made.args[:2] and not node.error
+        is_twin = is_twin and node.kwargs.get("dim") == made.kwargs.get("dim")
+        if is_twin and len(node.outputs[0].shape) > len(made.outputs[0].shape):
+            return True
+    return any(_adds_axis(graph.nodes[id]) for id in graph.children[part.node])
 
 
 def _wrong_axis(graph: Graph, whole: Ref, part: Ref) -> Accident | None:
@@ -74,7 +91,9 @@ def _wrong_axis(graph: Graph, whole: Ref, part: Ref) -> Accident | None:
     axis = ops.argument(made, 2 if "norm" in made.op else 1, "dim")
     if type(axis) is not int or (axis := axis % len(shape)) == 0 or max(shape[:axis]) == 1:
         return None
-    if whole not in lineage.upstream(graph, made.inputs[:1], 3):
+    if whole not in lineage.upstream(graph, made.inputs[:1], 6):
+        return None
+    if _is_used_both_ways(graph, made, part):
         return None
     text = (
         f"lines the `{made.op}` over axis {axis} of {shape_text(shape)} up with the wrong axes. "
@@ -103,13 +122,48 @@ def accident(graph: Graph, node: Node) -> Accident | None:
     return Accident(text, high, short, f".squeeze({-1 if axes[-1] == len(short) else axes[0]})")
 
 
+def _lost_axis(graph: Graph, node: Node, found: Accident) -> tuple[Node, Fix] | None:
+    """The reduction on an earlier line that should have kept its axis, if nothing else reads it."""
+    made = _shaper(graph, found.ref)
+    if len(found.shape) < len(graph.tensor(found.ref).shape) or made.source == node.source:
+        return None
+    way = lineage.path(graph, made.id, node.id)
+    site = code.locate(graph, made.source)
+    if not site or any(set(graph.children[id]) - set(way) for id in way[:-1]):
+        return None
+    given = naming.arguments(made, site)
+    # A third positional argument may be keepdim itself.
+    if not given or 2 in given or not isinstance(site.tree, ast.Call):
+        return None
+    fix = site.fix(code.set_keywords(site.tree, {"keepdim": "True"}))
+    return fix and (made, fix)
+
+
 def _explain(graph: Graph, node: Node, found: Accident) -> Finding:
     message = f"{sentence(at(node))} {found.text}."
+    if lost := _lost_axis(graph, node, found):
+        message += f" The axis was dropped at {lost[0].source}."
+        return finding(graph, "broadcast", "warning", message, lost[1], node, lost[0])
     return finding(graph, "broadcast", "warning", message, found.fix(graph, node), node)
+
+
+def _is_assigned(graph: Graph, node: Node) -> bool:
+    site = code.locate(graph, node.source)
+    return site is not None and isinstance(site.statement, ast.Assign)
+
+
+def _shared(graph: Graph, made: Node, node: Node, found: Accident) -> Finding:
+    """One tensor has an axis too many for several lines, so its own line is the one to change."""
+    site = code.locate(graph, made.source)
+    fix = site.fix(code.append(site.tree, found.method)) if site else None
+    message = f"{sentence(at(node))} {found.text}. The extra axis comes from {at(made)}."
+    advice = f"Call `{found.method}` on its result."
+    return finding(graph, "broadcast", "warning", message, fix or advice, node, made)
 
 
 def check(graph: Graph) -> list[Finding]:
     causes, nodes = Causes(), graph.nodes
+    by_shaper: dict[int, list[tuple[Node, Accident]]] = {}
     for op in sorted(graph.by_op.keys() & (_ELEMENTWISE | _IN_PLACE)):
         for node in graph.by_op[op]:
             if len(node.inputs) != 2 or node.phase != "forward":
@@ -117,5 +171,14 @@ def check(graph: Graph) -> list[Finding]:
             (a, i), (b, j) = node.inputs
             gap = len(nodes[a].outputs[i].shape) - len(nodes[b].outputs[j].shape)
             if gap in (1, -1) and (found := accident(graph, node)):
+                by_shaper.setdefault(_shaper(graph, found.ref).id, []).append((node, found))
+    for id, accidents in by_shaper.items():
+        made, accidents = nodes[id], sorted(accidents, key=lambda pair: pair[0].id)
+        is_shared = made.op == "linear" and len({node.source for node, _ in accidents}) > 1
+        is_shared = is_shared and _is_assigned(graph, made)
+        for node, found in accidents:
+            if is_shared:
+                causes.add(line_of(made), node, partial(_shared, graph, made, node, found))
+            else:
                 causes.add(line_of(node), node, partial(_explain, graph, node, found))
     return causes.findings()

@@ -1,6 +1,7 @@
 """Constants and integers that a dtype cannot hold."""
 
 import ast
+import itertools
 import math
 import re
 from functools import partial
@@ -31,6 +32,10 @@ _FILLS = frozenset(
     index_fill pad clamp clamp_min clamp_max add sub rsub mul""".split()
 )
 _GUARDS = frozenset("add clamp clamp_min clip normalize".split())
+# They tell neighbouring numbers apart, however large those are.
+_PERIODIC = frozenset("sin cos polar remainder fmod".split())
+# After these, a number that is a little off gives a result that is as little off.
+_RATIOS = frozenset("div true_divide rdiv reciprocal sqrt rsqrt log log1p".split())
 _NARROW = (torch.int8, torch.uint8, torch.int16, torch.int32)
 
 
@@ -119,6 +124,10 @@ def explain(graph: Graph, failed: Node, error: str) -> Finding | None:
     dtype = _C_TYPES.get(found[1]) if found else None
     if dtype is None or oversized(failed, dtype) is None:
         return None
+    if any(map(math.isinf, _values_of(failed))):
+        message = f"{sentence(at(failed))} puts infinity into {dtype_name(dtype)}, which has none."
+        fix = "Use a floating tensor. An attention mask has to be bool or floating."
+        return finding(graph, "constant-range", "error", message, fix, failed)
     return too_large(graph, failed, dtype, failed, "", "error")
 
 
@@ -155,9 +164,38 @@ def _collision(graph: Graph, node: Node, ref: Ref, largest: float) -> Finding:
     return finding(graph, "integer-precision", "warning", message, fix or advice, node)
 
 
-def _is_position(graph: Graph, ref: Ref) -> bool:
-    behind = (graph.nodes[r.node] for r in lineage.upstream(graph, [ref], 8))
-    return any(node.op in ("arange", "cumsum") or node.kind == "input" for node in behind)
+def _readers(graph: Graph, node: Node) -> set[str]:
+    """The ops that compute with a node's result, once it is rearranged."""
+    todo, found = [node.id], set()
+    for id in todo:
+        for child in (graph.nodes[other] for other in graph.children[id]):
+            if child.op in ops.VIEWS:
+                todo.append(child.id)
+            else:
+                found.add(ops.stem(child))
+    return found
+
+
+def _becomes_phase(graph: Graph, node: Node) -> bool:
+    todo = [node.id]
+    for id in itertools.islice(todo, 40):
+        if graph.nodes[id].op in _PERIODIC:
+            return True
+        todo += [c for c in graph.children[id] if graph.nodes[c].op not in ops.WEIGHTED]
+    return False
+
+
+def _is_position(graph: Graph, node: Node, ref: Ref) -> bool:
+    """Whether neighbours among some whole numbers must differ, unlike sizes, counts or samples."""
+    behind = [graph.nodes[r.node] for r in lineage.upstream(graph, [ref], 8)]
+    counts = any(made.op in ("arange", "cumsum") for made in behind)
+    if not counts and not any(made.kind == "input" or made.op == "randint" for made in behind):
+        return False
+    if not counts and lineage.behind_views(graph, ref).op in ops.REDUCTIONS:
+        return False
+    uses = {ops.stem(node)} if ops.stem(node) in ops.ARITHMETIC else _readers(graph, node)
+    is_scale = uses <= (_RATIOS if counts else _RATIOS | {"mul"})
+    return not is_scale or _becomes_phase(graph, node)
 
 
 def _wraps(values: Values, node: Node) -> bool:
@@ -200,7 +238,7 @@ def _in_half(values: Values, node: Node, causes: Causes) -> None:
     graph, info = values.graph, node.outputs[0]
     for ref in _whole_numbers(graph, node):
         largest = _largest_integer(values, ref)
-        if largest > _exact_up_to(info.dtype) and _is_position(graph, ref):
+        if largest > _exact_up_to(info.dtype) and _is_position(graph, node, ref):
             causes.add(line_of(node), node, partial(_collision, graph, node, ref, largest))
     if oversized(node, info.dtype) is not None and (info.stats is None or info.stats.inf):
         explain = partial(too_large, graph, node, info.dtype, node, "It becomes inf.", "warning")

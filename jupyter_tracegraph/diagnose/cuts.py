@@ -7,15 +7,29 @@ from ..graph import Finding, Graph, Node, Severity
 from ..graph.units import counted
 from . import code, lineage, naming, ops
 from .code import Fix
+from .gradients import return_line
 from .report import at, finding, line_of, listed, with_symptoms
+from .targets import is_target
 
 # They read only the description of a tensor, so no gradient was ever to pass through them.
 _DESCRIBING = ("_like", "type_as", "expand_as", "view_as")
-_FLAT = frozenset(["round", "floor", "ceil", "trunc", "sign"])
+_DRAWS = frozenset(["normal", "bernoulli", "poisson"])
+_FLAT = frozenset(["round", "floor", "ceil", "trunc", "sign"]) | _DRAWS
+
+
+def _withheld(graph: Graph, node: Node) -> Node | None:
+    """The backward of a custom Function, if it returns None for an input that needs a gradient."""
+    if "function" not in node.facts:
+        return None
+    needed = sum(graph.tensor(ref).requires_grad for ref in node.inputs)
+    steps = (step for step in graph.by_op.get(f"{node.op}Backward", ()) if step.partner == node.id)
+    return next((step for step in steps if step.inputs and len(step.outputs) < needed), None)
 
 
 def _is_cut(graph: Graph, node: Node) -> bool:
     """Whether a tensor that requires a gradient goes in, and none comes out."""
+    if _withheld(graph, node):
+        return True
     passes = "no_grad" not in node.facts and ops.stem(node) not in _FLAT
     if passes and any(info.requires_grad for info in node.outputs):
         return False
@@ -43,6 +57,12 @@ def _undetached(graph: Graph, node: Node) -> Fix | None:
 
 def _how(graph: Graph, node: Node) -> tuple[str, Fix | str]:
     """What a cut does, and how to undo it."""
+    if _withheld(graph, node):
+        advice = "Return a gradient for each input that needs one, in the order of the arguments."
+        return "has a backward that returns None for that input", advice
+    if ops.stem(node) in _DRAWS:
+        advice = "Use `rsample()`, or draw plain noise and then scale and shift it."
+        return "draws a sample, which passes no gradient back", advice
     if "no_grad" in node.facts:
         site = code.locate(graph, node.source)
         block = site and site.enclosing(ast.With)
@@ -67,7 +87,7 @@ def _how(graph: Graph, node: Node) -> tuple[str, Fix | str]:
 
 def _zeroed(graph: Graph) -> set[int]:
     """The backward nodes whose gradients have all come through a step function."""
-    flat = ops.nodes_of(graph, [f"{op.title()}Backward{n}" for op in _FLAT for n in (0, 1)])
+    flat = ops.nodes_of(graph, [f"{op.title()}Backward{n}" for op in _FLAT for n in range(4)])
     found = {node.id for node in flat}
     for node in graph.nodes[flat[0].id :] if flat else ():
         if node.inputs and all(ref.node in found for ref in node.inputs):
@@ -78,7 +98,7 @@ def _zeroed(graph: Graph) -> set[int]:
 def _starved(graph: Graph) -> list[Node]:
     weights = [n for n in graph.by_op.get("parameter", ()) if n.outputs[0].requires_grad]
     zeroed = _zeroed(graph)
-    steps = [node for node in graph.by_op.get("AccumulateGrad", ()) if node.id not in zeroed]
+    steps = [n for n in graph.by_op.get("AccumulateGrad", ()) if n.inputs and n.id not in zeroed]
     fed = {node.facts.get("grad_of", node.partner) for node in steps}
     # One parameter can have several nodes, as when it is swapped into its module for each call.
     names = {graph.nodes[id].name for id in fed if id is not None}
@@ -95,7 +115,9 @@ def _cuts(graph: Graph, useful: set[int], last: int) -> dict[int, Node]:
             continue
         for ref in node.inputs:
             is_clearer = _is_branch(cut) <= _is_branch(found.get(ref.node, cut))
-            if is_clearer and graph.tensor(ref).requires_grad:
+            # The ops inside a custom Function look like cuts, but its backward decides.
+            is_settled = ref.node in found and "function" in found[ref.node].facts
+            if is_clearer and not is_settled and graph.tensor(ref).requires_grad:
                 found[ref.node] = cut
     return found
 
@@ -104,7 +126,17 @@ def _gives(names: list[str]) -> str:
     return f"{listed(names)} {'gets' if len(names) == 1 else 'get'} no gradient"
 
 
-def _explain(graph: Graph, cut: Node, weights: list[Node], failed: Node | None) -> Finding:
+def _is_aside(graph: Graph, cut: Node) -> bool:
+    """Whether the code ran a backward of its own, from a loss that a cut has no part in."""
+    losses = [node.partner for node in graph.nodes if node.partner is not None]
+    if not losses or (graph.options.get("backward") and cut.id < max(losses)):
+        return False
+    return cut.id not in lineage.ancestors(graph, losses)
+
+
+def _explain(
+    graph: Graph, cut: Node, weights: list[Node], useful: set[int], failed: Node | None
+) -> Finding:
     effect, fix = _how(graph, cut)
     message = f"{_gives([weight.name for weight in weights])}, because {at(cut)} {effect}."
     if failed:
@@ -112,7 +144,10 @@ def _explain(graph: Graph, cut: Node, weights: list[Node], failed: Node | None) 
     # A module in eval mode, such as a teacher, is not being trained.
     resting = all(graph.groups[weight.group].training is False for weight in weights)
     severity: Severity = "error" if failed else "info" if resting else "warning"
-    found = finding(graph, "no-gradient", severity, message, fix, failed or cut, cut)
+    if not failed and (_is_aside(graph, cut) or is_target(graph, cut, useful)):
+        severity, fix = "info", "That looks meant. `requires_grad_(False)` would say so."
+    source = return_line(graph, step) if (step := _withheld(graph, cut)) else None
+    found = finding(graph, "no-gradient", severity, message, fix, failed or cut, cut, source)
     return with_symptoms(found, [weight.id for weight in weights])
 
 
@@ -171,7 +206,7 @@ def check(graph: Graph) -> list[Finding]:
         if (cut := cuts.get(weight.id)) is not None:
             by_cut.setdefault(_block(graph, cut), (cut, []))[1].append(weight)
     largest_first = sorted(by_cut.values(), key=lambda entry: -len(entry[1]))
-    found = [_explain(graph, cut, weights, failed) for cut, weights in largest_first]
+    found = [_explain(graph, cut, weights, useful, failed) for cut, weights in largest_first]
     if failed:
         return found
     idle = [weight for weight in starved if weight.id not in cuts]

@@ -1,6 +1,7 @@
 """The line of `__init__` that makes a parameter, a buffer or the layer that holds one."""
 
 import ast
+import itertools
 from typing import NamedTuple
 
 import torch
@@ -19,7 +20,9 @@ class Definition(NamedTuple):
 
 
 def _made(tree: ast.AST, name: str) -> ast.expr | None:
-    if isinstance(tree, ast.Assign) and getattr(tree.targets[0], "attr", None) == name:
+    """The value that a statement gives to `self.name`, where the name may have dots in it."""
+    target = code.dotted(tree.targets[0]) if isinstance(tree, ast.Assign) else None
+    if isinstance(tree, ast.Assign) and (target or "").partition(".")[2] in (name, f"{name}.data"):
         value = tree.value
     elif isinstance(tree, ast.Call) and code.called(tree).startswith("register_"):
         if len(tree.args) < 2 or getattr(tree.args[0], "value", None) != name:
@@ -32,16 +35,39 @@ def _made(tree: ast.AST, name: str) -> ast.expr | None:
     return None if isinstance(value, ast.Constant) else value
 
 
+def _handed_over(layer: ast.expr, name: str) -> ast.expr | None:
+    """The tensor that a layer is built around, such as class weights or a pretrained table."""
+    if isinstance(layer, ast.Call) and code.called(layer) == "from_pretrained":
+        is_table = "Embedding" in ast.unparse(layer.func)
+        return layer.args[0] if is_table and layer.args else None
+    given = code.keyword(layer, name) or code.keyword(layer, f"_{name}")
+    return given if name != "bias" and not isinstance(given, ast.Constant) else None
+
+
+def _owner(graph: Graph, weight: Node) -> tuple[Site, str] | None:
+    """Code of the module that first uses a weight, and the weight's name inside that module."""
+    reader = next((n for n in graph.nodes[weight.id :] if weight.id in n.parents), None)
+    # The reader itself may be in a plain function that the module calls.
+    for node in graph.nodes[reader.id : reader.id + 50] if reader else ():
+        site = code.locate(graph, node.source) if node.kind == "op" else None
+        if site and (group := naming.self_of(graph, node, site)):
+            prefix = f"{group.path}." if group.path else ""
+            return (site, weight.name[len(prefix) :]) if weight.name.startswith(prefix) else None
+    return None
+
+
 def definition(graph: Graph, weight: Node) -> Definition | None:
     """Found by reading the class of the module whose code first uses the weight."""
-    reader = next((n for n in graph.nodes[weight.id :] if weight.id in n.parents), None)
-    site = code.locate(graph, reader.source) if reader else None
-    if reader is None or site is None or (group := naming.self_of(graph, reader, site)) is None:
+    if (owner := _owner(graph, weight)) is None:
         return None
-    name, *inner = weight.name.removeprefix(f"{group.path}." if group.path else "").split(".")
-    for tree in ast.walk(site.enclosing(ast.ClassDef)) if len(inner) < 2 else ():
-        if (value := _made(tree, name)) and (there := code.locate(graph, site.source_of(tree))):
-            return Definition(there, value, not inner)
+    site, path = owner
+    name, *inner = path.split(".")
+    trees = list(ast.walk(site.enclosing(ast.ClassDef))) if len(inner) < 2 else []
+    # `self.layer.weight = ...` overrides what the layer was built with.
+    for key, tree in itertools.product(dict.fromkeys([path, name]), trees):
+        if (value := _made(tree, key)) and (there := code.locate(graph, site.source_of(tree))):
+            given = value if key == path else _handed_over(value, inner[0])
+            return Definition(there, given or value, given is not None)
     return None
 
 

@@ -8,8 +8,9 @@ from functools import partial
 import torch
 
 from ..graph import Finding, Graph, Node, Ref
-from ..graph.devices import CPU, Operand, mismatch, operands_of
+from ..graph.devices import CPU, CPU_RESULTS, Operand, mismatch, operands_of
 from . import lineage, naming, ops, origin
+from .code import Fix
 from .options import Lenders
 from .origin import Wanted
 from .report import Causes, at, finding, line_of, sentence
@@ -26,6 +27,8 @@ def device_origins(graph: Graph) -> lineage.Fold[tuple[Ref, ...]]:
     def parents(ref: Ref) -> Sequence[Ref]:
         node, device = graph.nodes[ref.node], graph.tensor(ref).device
         same = [r for r in lineage.sources(graph, node) if graph.tensor(r).device == device]
+        if CPU_RESULTS.get(node.op) == ref.output:
+            return []
         if ops.names_device(node):
             lent = lender(ref)
             return [lent] if lent else [] if lender.is_written_out(node) else same[:1]
@@ -72,10 +75,15 @@ def _odd(
 def _explain(graph: Graph, node: Node, odd: Ref, start: Ref, device: torch.device) -> Finding:
     met = partners(node, [ref for ref in node.inputs if graph.tensor(ref).device == device])
     wanted = Wanted(met, device, also_dtype(graph, start, node, met))
-    cause, began = origin.unfinished(graph, start, odd, wanted) or (
-        graph.nodes[start.node],
-        origin.describe(graph, start, wanted, node),
-    )
+    made = graph.nodes[start.node]
+    if CPU_RESULTS.get(made.op) == start.output:
+        method = origin.conversion(graph, node, wanted)
+        fix = naming.convert_operand(graph, node, odd, method) or Fix(f"Call `{method}` on them.")
+        reason = f"{at(made)} always gives its lengths on the CPU"
+        cause, began = made, origin.Origin(reason, fix, node.source)
+    else:
+        unfinished = origin.unfinished(graph, start, odd, wanted)
+        cause, began = unfinished or (made, origin.describe(graph, start, wanted, node))
     verb = "would get" if "mismatch" in node.facts else "got"
     message = (
         f"{sentence(at(node))} {verb} tensors on {device} and {graph.tensor(odd).device}, "

@@ -44,6 +44,15 @@ def _is_chance(graph: Graph, node: Node) -> bool:
     return node.op in _SUMS and node.outputs[0].numel < _FEW and _drift(graph, Ref(node.id)) != 1
 
 
+def _is_noise(values: Values, ref: Ref) -> bool:
+    """Whether a result is 0 in truth, so that the plain run has only rounding errors there too."""
+    node, plain = values.graph.nodes[ref.node], values.plain(ref)
+    if plain is None or ops.stem(node) not in ("sum", "mean", "add", "sub", "rsub"):
+        return False
+    size = max(abs(plain.min or 0), abs(plain.max or 0))
+    return size < 4 * torch.finfo(torch.float32).eps * max(map(values.largest, node.inputs))
+
+
 def _explain(values: Values, chain: list[Ref], end: Node) -> Finding | None:
     graph = values.graph
     if any("random" in graph.nodes[ref.node].facts for ref in chain):
@@ -55,6 +64,8 @@ def _explain(values: Values, chain: list[Ref], end: Node) -> Finding | None:
     jumps = [i for i in wrong if errors[i] >= 2 * _WRONG and errors[i] >= _JUMP * before[i]]
     index = (jumps or wrong)[-1]
     ref, node = chain[index], graph.nodes[chain[index].node]
+    if _is_noise(values, ref):
+        return None
     ending = f"{sentence(at(end))} ends up {errors[0]:.0%} off."
     plain = values.plain(ref)
     is_tiny = dtype is torch.float16 and values.largest(ref) < 1e-4

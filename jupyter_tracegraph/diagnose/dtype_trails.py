@@ -89,13 +89,17 @@ class Trails:
             meets = widens and not node.writes
             if trail.meetings or not (widens or joins):
                 continue
-            if meets or not any(map(self._is_chosen, trail.starts)):
+            is_total = node.writes and all(map(self._is_state, trail.starts))
+            if meets or not (is_total or any(map(self._is_chosen, trail.starts))):
                 meetings.append((Meeting(node.id, parent, trail.starts),))
         starts = lineage.few(trail.starts for trail in above.values())
         if self._lender.is_written_out(node):
             confirmed = True
             starts = starts if spread or dtype is torch.float64 else lineage.few([(ref,), starts])
         return Trail(starts, lineage.few(meetings), confirmed and not widens)
+
+    def _is_state(self, start: Ref) -> bool:
+        return self._graph.nodes[start.node].kind == "buffer"
 
     def has_leaked(self, ref: Ref) -> bool:
         """Whether a tensor has its dtype through a promotion that nothing asked for."""

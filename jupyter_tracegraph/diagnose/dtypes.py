@@ -19,7 +19,7 @@ from .report import Causes, at, finding, line_of, sentence, title
 _ABOUT_DTYPES = re.compile(
     r"dtype|scalar type|(in|out)put type|result type|same type|not implemented for '"
     r"|used as indices|boolean (mask|tensor)|LongTensor|floating point"
-    r"|!= (float|double|c10)|Long or Byte",
+    r"|!= (float|double|c10)|Long or Byte|only bool and floating",
     re.I,
 )
 _NEEDS_FLOATS = re.compile(r"not implemented for '|floating point|weight dtype", re.I)
@@ -46,6 +46,11 @@ class Clash(NamedTuple):
 def _special(graph: Graph, node: Node, error: str) -> Clash | None:
     """An index or a mask of a dtype that cannot be one."""
     op = ops.stem(node)
+    if "only bool and floating" in error:
+        for ref in node.inputs:
+            if (dtype := graph.tensor(ref).dtype) in (*_INTEGERS, torch.uint8):
+                text = f"needs a bool mask, but got {dtype_name(dtype)}"
+                return Clash([ref], Wanted([], None, torch.bool), text)
     for operand in operands_of(graph, node):
         got = dtype_name(operand.dtype)
         is_mask = operand.place in ops.MASKS.get(op, ())
@@ -130,6 +135,11 @@ def _at_meeting(
         assert wanted.dtype is not None
         message += (
             f", and is not cast back where it meets {dtype_name(wanted.dtype)}: {at(meeting)}."
+        )
+    if dtype.is_complex and meeting.op not in ops.WEIGHTED:
+        advice = "Make the other tensor complex, or take `.abs()` or `.real` of this one."
+        return finding(
+            graph, symptom.rule, symptom.severity, message, advice, symptom.node, meeting
         )
     suffix = ".abs()" if dtype.is_complex else origin.conversion(graph, meeting, wanted)
     fix = naming.convert_operand(graph, meeting, ref, suffix)

@@ -13,6 +13,7 @@ Explainer = Callable[[Graph, Node, str], Finding | None]
 _EXPLAINERS: tuple[Explainer, ...] = (
     overwrites.explain,
     gradients.explain,
+    gradients.first_order_only,
     constants.explain,
     indices.explain,
     shapes.explain,
@@ -26,6 +27,9 @@ _METHODS = {
 _ADVICE = {
     r"backward through the graph a second time": (
         "Detach what is carried over from an earlier step, such as a hidden state or a cache."
+    ),
+    r"input should be between 0 and 1": (
+        "It needs probabilities. Apply a sigmoid first, or use the form of it that takes logits."
     ),
     r"Boolean value of Tensor with": "Reduce it first, with `.any()` or `.all()`.",
     r"must be Tensor, not tuple": "Recurrent and attention layers return tuples: take `[0]`.",

@@ -6,14 +6,14 @@ from functools import partial
 import torch
 
 from ..graph import Finding, Graph, Node, Ref, Severity, Source, TensorInfo, dtype_name
-from . import code, origin
+from . import code, lineage, origin
 from .devices import device_origins
 from .dtype_trails import Trails
 from .origin import Wanted
 from .report import Causes, at, finding, line_of, shape_text
 
 
-def _return_line(graph: Graph, node: Node) -> Source | None:
+def return_line(graph: Graph, node: Node) -> Source | None:
     """The `return` of a custom backward."""
     name = node.op.removesuffix("Backward")
     forward = graph.nodes[node.partner or 0]
@@ -60,7 +60,7 @@ def _wrong_shape(graph: Graph, node: Node, index: int, severity: Severity) -> Fi
         message += f". It is made by {at(cause)}"
     message += "." if severity == "error" else ". Autograd silently sums it to fit."
     fix = "Return each gradient in its input's shape, in the order of forward's arguments."
-    source = cause.source if cause is not node else _return_line(graph, node)
+    source = cause.source if cause is not node else return_line(graph, node)
     return finding(graph, "gradient-mismatch", severity, message, fix, node, cause, source)
 
 
@@ -75,7 +75,7 @@ def _wrong_option(
     ending = "." if severity == "error" else ". Autograd silently casts it."
     if start is None:
         fix = f"Convert it before returning it: `grad{wanted.method}`."
-        source = _return_line(graph, node)
+        source = return_line(graph, node)
         return finding(
             graph, "gradient-mismatch", severity, message + ending, fix, node, node, source
         )
@@ -140,6 +140,26 @@ def check(graph: Graph) -> list[Finding]:
     return causes.findings()
 
 
+def first_order_only(graph: Graph, failed: Node, error: str) -> Finding | None:
+    """A gradient that is differentiated again, although it was taken with no graph."""
+    last = next((node for node in reversed(graph.nodes[: failed.id]) if node.outputs), None)
+    if "does not require grad" not in error or last is None:
+        return None
+    behind = lineage.ancestors(graph, [last.id])
+    taken = [node for node in graph.by_op.get("grad", ()) if node.id in behind]
+    if not taken or any(info.requires_grad for info in taken[-1].outputs):
+        return None
+    site = code.locate(graph, taken[-1].source)
+    if not site or code.called(site.tree) != "grad" or code.keyword(site.tree, "create_graph"):
+        return None
+    fix = site.fix(code.set_keywords(site.tree, {"create_graph": "True"}))
+    message = (
+        f"Backward at {failed.source} has nothing to start from, because {at(taken[-1])} gives a "
+        "gradient with no graph of its own."
+    )
+    return finding(graph, "no-gradient", "error", message, fix, failed, taken[-1])
+
+
 def explain(graph: Graph, failed: Node, error: str) -> Finding | None:
     """A custom backward that returns too few gradients, or too many."""
     if "incorrect number of gradients" not in error and "other than None" not in error:
@@ -147,5 +167,5 @@ def explain(graph: Graph, failed: Node, error: str) -> Finding | None:
     fix = "Return one value for each argument of forward, with None for those that are no tensor."
     message = f"The backward of `{failed.op.removesuffix('Backward')}` does not match its forward"
     message += f": {error.partition(': ')[2]}."
-    source = _return_line(graph, failed)
+    source = return_line(graph, failed)
     return finding(graph, "gradient-mismatch", "error", message, fix, failed, failed, source)

@@ -160,8 +160,11 @@ def home_dtype(graph: Graph) -> torch.dtype:
         return getattr(torch, graph.options["dtype"])
     home = _commonest(graph, lambda info: info.dtype if info.dtype.is_floating_point else None)
     given = {node.outputs[0].dtype for node in graph.by_op.get("input", ())}
-    if home is torch.float64 and torch.float32 in given:
+    # One large table from numpy does not make a model float64.
+    if home is torch.float64:
         weights = [node.outputs[0] for node in graph.by_op.get("parameter", ())]
-        if {info.dtype for info in (*weights, *graph.unused.values())} != {home}:
+        dtypes = {info.dtype for info in (*weights, *graph.unused.values())}
+        is_mixed = torch.float32 in dtypes and torch.float64 not in given
+        if is_mixed or (torch.float32 in given and dtypes != {home}):
             return torch.float32
     return home if home is not None and home.itemsize > 1 else torch.float32

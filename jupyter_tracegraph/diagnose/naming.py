@@ -112,6 +112,10 @@ def convert_operand(graph: Graph, node: Node, ref: Ref, suffix: str) -> Fix | No
     tree = operand(graph, node, ref, site) if site else None
     if site is None or tree is None or isinstance(getattr(tree, "ctx", None), ast.Store):
         return None
+    func = getattr(site.tree, "func", None)
+    if not code.is_atom(tree) and suffix[0] == "." and getattr(func, "value", None) is tree:
+        # It has its brackets already.
+        return site.fix(code.rename(site.tree, f"{suffix[1:]}.{code.called(site.tree)}"))
     return site.fix(code.append(tree, suffix))
 
 
@@ -263,7 +267,9 @@ def model_for(
     names, own = variables(graph, node, site), self_of(graph, node, site)
     by_ref = {ref: name for name, ref in reversed(names.items())}
     weights = itertools.chain(graph.by_op.get("parameter", ()), graph.by_op.get("buffer", ()))
-    near = itertools.chain(*(upstream(graph, [ref], 12) for ref in met), by_ref)
+    behind = [ref for start in met for ref in upstream(graph, [start], 12)]
+    # A variable reads better than a weight from deep inside another layer.
+    near = [*met[:1], *(ref for ref in behind if ref in by_ref), *behind, *by_ref]
     for ref in itertools.chain(near, (Ref(weight.id) for weight in weights if own)):
         made = graph.nodes[ref.node]
         is_weight = made.kind in ("parameter", "buffer") and "origin" not in made.facts

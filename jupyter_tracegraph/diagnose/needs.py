@@ -156,6 +156,38 @@ def _same_shape(graph: Graph, node: Node) -> Need | None:
     return Need(text, [(ref, None) for ref in node.inputs[:2]]) if a != b else None
 
 
+def _recurrent(graph: Graph, node: Node) -> Need | None:
+    """Given a packed sequence, torch's modules leave the check of the state to the kernel."""
+    if len(node.args) < 9 or not isinstance(node.args[1], Ref) or type(node.args[5]) is not int:
+        return None
+    stack = node.args[5] * (2 if node.args[8] else 1)
+    for ref in node.args[2] if type(node.args[2]) is tuple else [node.args[2]]:
+        if need := _against(graph, ref, (stack, "N", *_shape(graph, ref)[-1:])):
+            return need._replace(text=need.text.replace("needs", "needs a hidden state of"))
+    return None
+
+
+def _attention_mask(graph: Graph, node: Node, error: str) -> Need | None:
+    """The masks of nn.MultiheadAttention, which come after the query, the key and the value."""
+    masks = node.inputs[3:]
+    if found := re.search(r"attn_mask is torch.Size\(\[(.*)\]\), but should be \((.*)\)", error):
+        got, wanted = (tuple(map(int, sizes.split(","))) for sizes in found.groups())
+        ref = next((r for r in masks[::-1] if _shape(graph, r) == got), None)
+        need, name = ref and _against(graph, ref, wanted), "an attention mask"
+    elif "key_pad" in error and masks and len(keys := _shape(graph, node.inputs[1])) == 3:
+        sizes = re.search(r"shape\[(\d)\] to be (\d+)", error)
+        ref = next((r for r in masks if len(_shape(graph, r)) != 2), masks[0])
+        pattern: Pattern = ("N", "S")
+        if sizes and (first := int(sizes[2])) in keys[:2]:
+            pattern = (keys[0], keys[1]) if keys[int(sizes[1])] == first else (keys[1], keys[0])
+            fitting = (r for r in masks if _shape(graph, r)[int(sizes[1])] != first)
+            ref = next(fitting, ref)
+        need, name = _against(graph, ref, pattern), "a padding mask"
+    else:
+        return None
+    return need and need._replace(text=need.text.replace("needs", f"needs {name} of"))
+
+
 def _ranked(rank: int) -> Pattern:
     return ("N", "C", *_SPACE[rank - 2]) if rank - 2 in _SPACE else ("N", *"C" * (rank - 1))[:rank]
 
@@ -184,6 +216,8 @@ def _measured(graph: Graph, node: Node) -> tuple[bool, Ref | None]:
 
 
 def _raised(graph: Graph, node: Node, error: str) -> Need | None:
+    if need := _attention_mask(graph, node, error):
+        return need
     looks, ref = _measured(graph, node)
     if "unpack" in error and not looks:
         return None
@@ -227,6 +261,10 @@ def need_of(graph: Graph, node: Node, error: str) -> Need | None:
     """What a failed op wanted. None if its error is not about shapes."""
     if error.startswith(("AttributeError", "TypeError", "KeyError", "NameError")):
         return None
+    if "between 0 and 1" in error:
+        return None
+    if "hidden" in error and node.op in ops.RECURRENT and (need := _recurrent(graph, node)):
+        return need
     if node.op == "raise":
         need = _raised(graph, node, error)
         in_torch = graph.groups[node.group].type == "MultiheadAttention" and "shape" in error

@@ -24,6 +24,12 @@ _ABSORBING = _QUOTIENTS | {"rsqrt", "reciprocal", "rdiv"}
 _GUARDS = frozenset("clamp clip clamp_min clamp_max nan_to_num where masked_fill setitem".split())
 
 
+def _is_root(node: Node) -> bool:
+    """Whether an op needs a positive input. A square or a cube does not."""
+    powers = ops.numbers(node) if ops.stem(node) == "pow" else ()
+    return ops.stem(node) in _ROOTS and not any(n > 0 and n % 1 == 0 for n in powers)
+
+
 def _floor(dtype: torch.dtype) -> str:
     return "1e-4" if dtype is torch.float16 else "1e-12"
 
@@ -110,7 +116,10 @@ def _reason(values: Values, node: Node, ref: Ref) -> tuple[str, Fix | str | None
         and (any(values[r].inf for r in node.inputs) or _has_inf(node))
     ):
         return "multiplies 0 by inf, which makes NaN", "Use `masked_fill` or `torch.where` to mask."
-    if op in _ROOTS and made == "NaN" and (first.min or 0) < 0:
+    if op == "kl_div" and (values[node.inputs[1]].min or 0) < 0:
+        fix = "Give it probabilities as targets, or pass `log_target=True` for their logs."
+        return "gets negative targets, which make NaN", fix
+    if _is_root(node) and made == "NaN" and (first.min or 0) < 0:
         text = f"gets negative values, down to {number(first.min or 0)}, which make NaN"
         return text, _clamped(graph, node, node.inputs[0])
     if op in _ARCS:
@@ -261,9 +270,13 @@ def _gradient(values: Values, start: Ref, symptom: Node, names: list[str]) -> Fi
     why, fix = "", None
     if step.partner is None:
         why, fix = f": it {(reason := _reason(values, node, start))[0]}", reason[1]
+    elif given := next((ref for ref in node.inputs if values[ref].nan), None):
+        began = graph.nodes[values.nan_origins(given)[0].node]
+        why = f" where it is given NaN, from {at(began)}"
+        fix = "Select or replace those elements before this op, not after it."
     elif op in _ARCS:
         why, fix = " at -1 and 1", _clamped(graph, node, node.inputs[0])
-    elif op in _ROOTS and first and (first.zeros or (first.min or 0) < 0):
+    elif _is_root(node) and first and (first.zeros or (first.min or 0) < 0):
         why = " where its input is " + ("0" if (first.min or 0) >= 0 else "0 or less")
         fix = _clamped(graph, node, node.inputs[0])
     elif (zero := _zero_operand(values, node)) is not None:

@@ -87,6 +87,15 @@ def _in_words(wanted: Wanted) -> str:
 
 def _reworded(graph: Graph, node: Node, site: Site, wanted: Wanted) -> list[Edit]:
     """Edits that make a call itself give what is wanted."""
+    if node.op == "type" and wanted.about_device and wanted.dtype is None:
+        # A tensor type names a dtype too, which has to stay.
+        dtype = node.outputs[0].dtype
+        if dtype != graph.tensor(node.inputs[0]).dtype:
+            same_place = graph.tensor(node.inputs[0]).device == wanted.device
+            place = None if same_place else spelled(graph, node, wanted).get("device")
+            both = ", ".join(filter(None, [place, str(dtype)]))
+            edit = Edit(code.end(site.tree.func), code.end(site.tree), f"({both})")
+            return [*code.rename(site.tree, "to"), edit] if same_place or place else []
     tree, given = site.tree, spelled(graph, node, wanted)
     if not given:
         return []

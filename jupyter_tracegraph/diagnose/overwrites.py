@@ -69,6 +69,18 @@ def out_of_place(graph: Graph, node: Node) -> Fix:
     return site.fix(edits) or advice
 
 
+def _copy_saved(graph: Graph, writer: Node, saver: Node) -> Fix | None:
+    """For `x[i] = f(x[j])`. A copy made before the line would be saved and overwritten in turn."""
+    site, there = code.locate(graph, writer.source), code.locate(graph, saver.source)
+    if not site or not there or site.statement is not there.statement or writer.op != "setitem":
+        return None
+    storages = {graph.tensor(ref).storage for ref in writer.writes}
+    shared = [ref for ref in saver.inputs if graph.tensor(ref).storage in storages]
+    trees = [naming.operand(graph, saver, ref, there) for ref in dict.fromkeys(shared)]
+    edits = [edit for tree in trees if tree for edit in code.append(tree, ".clone()")]
+    return site.fix(edits) if all(trees) else None
+
+
 def _writer(graph: Graph, failed: Node, shape: tuple[int, ...]) -> Node | None:
     """The first op that wrote to a tensor that the failed node's forward op had kept."""
     assert failed.partner is not None
@@ -105,5 +117,7 @@ def explain(graph: Graph, failed: Node, error: str) -> Finding | None:
         f"Backward fails because {who} overwrote a {shape_text(shape)} tensor that "
         f"{at(graph.nodes[failed.partner])} had saved for its gradient."
     )
-    fix = "Call `backward()` before the step." if stepped else out_of_place(graph, writer)
+    fix: Fix | str = "Call `backward()` before the step."
+    if not stepped:
+        fix = _copy_saved(graph, writer, graph.nodes[failed.partner]) or out_of_place(graph, writer)
     return finding(graph, "overwritten", "error", message, fix, failed, writer)

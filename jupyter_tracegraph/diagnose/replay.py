@@ -57,6 +57,17 @@ def _resized(graph: Graph, node: Node, new: Shape) -> list[Shape] | None:
     return [tuple(result)] if first == len(old) else None
 
 
+def _covers(node: Node, shapes: Sequence[Shape]) -> bool:
+    """`gather` and `scatter` take an index that is too small, and silently skip the rest."""
+    axis = ops.argument(node, 1, "dim")
+    if node.op.startswith("index_") or type(axis) is not int or len(shapes) < 2:
+        return True
+    if len(shapes) > 2:
+        return shapes[1] == shapes[2]
+    pairs = enumerate(zip(shapes[0], shapes[1], strict=False))
+    return all(m == n or i == axis % len(shapes[0]) for i, (m, n) in pairs)
+
+
 class Replay:
     def __init__(self, graph: Graph, failed: Node, need: Need) -> None:
         self._graph, self._failed, self._need = graph, failed, need
@@ -111,6 +122,8 @@ class Replay:
         if failed.op == "raise" or (made := self.run(failed, shapes, call)) is None:
             return False
         given = [shapes.get(r, tuple(self._graph.tensor(r).shape)) for r in failed.inputs]
+        if ops.INDICES.get(ops.stem(failed)) == (2, "index") and not _covers(failed, given):
+            return False
         # Sizes of 1 make anything broadcast, which is no repair.
         return ops.stem(failed) not in ops.BROADCASTING or not shapes or made[0] in given
 

@@ -1,5 +1,6 @@
 """Shape faults: what the op wanted, and the input or earlier op that is to blame."""
 
+import itertools
 from collections.abc import Iterator
 
 from ..graph import Finding, Graph, Node, Ref
@@ -19,6 +20,14 @@ Blame = tuple[Node, str, Fix | str | None, Node]
 
 def _shape(graph: Graph, ref: Ref) -> Shape:
     return tuple(graph.tensor(ref).shape)
+
+
+def _ranks(graph: Graph, need: Need) -> set[int]:
+    return {len(_shape(graph, ref)) for ref, _ in need.odd}
+
+
+def _is_spatial(node: Node) -> bool:
+    return node.op in ops.CONVOLUTIONS or "pool" in node.op or node.op == "interpolate"
 
 
 def _change(graph: Graph, node: Node) -> str:
@@ -73,13 +82,46 @@ def _never_undone(graph: Graph, ref: Ref, change: slips.Reshaping) -> Node | Non
     return None
 
 
-def _wrong_here(graph: Graph, replay: Replay, failed: Node, need: Need) -> Iterator[Blame]:
+def _spread(graph: Graph, failed: Node) -> Iterator[tuple[Ref, slips.Reshaping]]:
+    """Operands that have to be expanded, since the op does not broadcast them."""
+    shapes = {ref: _shape(graph, ref) for ref in failed.inputs}
+    if failed.op.startswith("scatter") and len(shapes) == 3:
+        (index, short), (_, full) = list(shapes.items())[1:]
+        if len(short) == 1 and len(full) == 2 and (name := _name(graph, failed, failed.inputs[2])):
+            method = f".unsqueeze(-1).expand_as({name})"
+            yield index, slips.Reshaping("has one entry a row, not one an element", method, full)
+    elif failed.op in ("cat", "concat") and len(shapes) == 2:
+        for (ref, one), (other, full) in itertools.permutations(shapes.items()):
+            is_weight = lineage.behind_views(graph, ref).kind in ("parameter", "buffer")
+            if is_weight and one[:1] == (1,) and full and (name := _name(graph, failed, other)):
+                method = f".expand({name}.shape[0]{', -1' * len(one[1:])})"
+                problem = "is not expanded to the batch"
+                yield ref, slips.Reshaping(problem, method, (full[0], *one[1:]))
+
+
+def _name(graph: Graph, node: Node, ref: Ref) -> str | None:
+    site = code.locate(graph, node.source)
+    return code.dotted(naming.operand(graph, node, ref, site)) if site else None
+
+
+def _has_channels_first(graph: Graph, ref: Ref) -> bool:
+    """Whether a convolution made a tensor's axis 1, and its other axes have stayed in place."""
+    rank = len(_shape(graph, ref))
+    return rank > 2 and _setter(graph, ref, 1 - rank).op in ops.CONVOLUTIONS
+
+
+def _wrong_here(
+    graph: Graph, replay: Replay, failed: Node, need: Need, swaps: bool = True
+) -> Iterator[Blame]:
     """An operand that the failing line should have rearranged."""
     rank = max((len(_shape(graph, ref)) for ref in failed.inputs), default=0)
     is_elementwise = ops.stem(failed) in ops.BROADCASTING
     odd = [ref for ref, _ in need.odd]
     trials = [(r, c) for r in odd[::-1] for c in slips.alignments(_shape(graph, r), rank)]
     others = [(r, c) for r in odd[::-1] for c in slips.reshapings(_shape(graph, r))]
+    if not swaps or (failed.op in ops.CONVOLUTIONS and _has_channels_first(graph, odd[0])):
+        others = [(r, c) for r, c in others if not c.method.startswith((".transpose", ".permute"))]
+    others[:0] = _spread(graph, failed)
     if failed.op in _PRODUCTS and len(shape := _shape(graph, odd[-1])) > 1:
         swapped = (*shape[:-2], shape[-1], shape[-2])
         others.insert(0, (odd[-1], slips.Reshaping("is not transposed", ".mT", swapped)))
@@ -105,13 +147,14 @@ def _setter(graph: Graph, ref: Ref, axis: int | None) -> Node:
     """The node that gave an axis its size; with no axis, the tensor its rank and element count."""
     while True:
         node, shape = graph.nodes[ref.node], _shape(graph, ref)
-        spatial = node.op in ops.CONVOLUTIONS or "pool" in node.op or node.op == "interpolate"
+        if node.op in ops.RECURRENT and axis == -1:
+            return node
         for parent in lineage.sources(graph, node)[: 1 if node.op in ops.WEIGHTED else None]:
             before = _shape(graph, parent)
             if before == shape and node.op not in ops.WEIGHTED:
                 break
             if axis is None:
-                if spatial and "adaptive" not in node.op:
+                if _is_spatial(node) and "adaptive" not in node.op:
                     break
             elif node.op == "embedding" and axis not in (-1, len(shape) - 1):
                 axis += axis < 0
@@ -142,7 +185,8 @@ def _chosen_size(graph: Graph, node: Node, need: Need) -> Blame | None:
     ):
         text = f"{sentence(at(node))} changes the batch size: {_change(graph, node)}."
         return node, text, "Keep axis 0 as it is, and let -1 stand for the rest.", node
-    if ops.is_factory(node) and (need.pattern or is_hard_coded(graph, node)):
+    is_new = ops.is_factory(node) or node.op.startswith("new_")
+    if is_new and (need.pattern or is_hard_coded(graph, node)):
         advice = "Take its sizes from the tensor that it meets."
         if need.pattern and "?" not in need.pattern:
             advice = f"Make it {shape_text(need.pattern)}, taking sizes from the input."
@@ -158,12 +202,17 @@ def _input_size(graph: Graph, failed: Node, need: Need, node: Node, others: list
         advice = "Take the sizes from the tensor's shape, or give an input of the expected size."
         return node, text, advice, failed
     if others:
-        for layer in (n for n in others if n.inputs and n.op not in ops.VIEWS):
+        for layer in (n for n in others if _is_spatial(n)):
             text = f"At {at(layer)}, {_change(graph, layer)}."
             # Upsampling cannot undo the rounding of an odd size. That is the input's doing.
             if layer.op != "interpolate" and "transpose" not in layer.op:
                 return layer, text, "Make that op keep the size, or change both alike.", failed
         advice = f"Give `{node.name}` a size that the model was built for, or crop or pad here."
+        if ops.stem(failed) in ops.BROADCASTING and min(_ranks(graph, need)) < 3:
+            advice = (
+                f"Give `{node.name}` a size that the model was built for. If the two axes are "
+                "different things, set them apart with `[:, None]`."
+            )
         return node, text, advice, failed
     advice = f"Pass `{node.name}` with the shape that the model was built for."
     if "per channel" in need.text:
@@ -198,7 +247,10 @@ def _by_size(graph: Graph, failed: Node, need: Need) -> Blame:
     for node in setters:
         if found := _chosen_size(graph, node, need):
             return found
-    if inputs := [node for node in setters if node.kind == "input"]:
+    # With no axis to follow, an input among several operands is no likelier than the others.
+    is_clear = len(setters) == 1 or need.odd[0][1] is not None
+    is_clear = is_clear or all(n.kind != "op" or _is_spatial(n) for n in setters)
+    if is_clear and (inputs := [node for node in setters if node.kind == "input"]):
         others = [node for node in setters if node is not inputs[-1]]
         return _input_size(graph, failed, need, inputs[-1], others)
     made = [node for node in setters if node.kind == "op"]
@@ -224,9 +276,9 @@ def _blames(graph: Graph, failed: Node, need: Need) -> Iterator[Blame]:
     yield from _slipped(graph, replay, behind, guess=False)
     # Where two tensors disagree, the line that joins them is the one to change.
     joins = len(odd) > 1 and all(failed.source != node.source for node in inputs)
-    if joins and (failed.op in _PRODUCTS or len({len(_shape(graph, ref)) for ref in odd}) > 1):
+    if joins and (failed.op in _PRODUCTS or len(_ranks(graph, need)) > 1):
         yield from _slipped(graph, replay, [n for n in behind if n.op == "unsqueeze"], guess=True)
-        yield from _wrong_here(graph, replay, failed, need)
+        yield from _wrong_here(graph, replay, failed, need, swaps=failed.op not in _PRODUCTS)
     yield from _slipped(graph, replay, behind, guess=True)
     yield from _slipped_here(graph, replay, failed)
     yield from _wrong_input(graph, replay, inputs)

@@ -88,7 +88,9 @@ def _on_axis(node: Node, axis: int, effect: str) -> Slip:
             return code.replace(given, str(axis))
         return code.set_keywords(site.tree, {name: str(axis)})
 
-    return Slip(effect, meant, edit, f"Use `{name}={axis}`.", True)
+    # An axis that was left to its default is no choice of the author's.
+    is_chosen = len(node.args) > 1 or name in node.kwargs
+    return Slip(effect, meant, edit, f"Use `{name}={axis}`.", is_chosen)
 
 
 def _squeeze(node: Node, shape: Shape) -> Iterator[Slip]:
@@ -151,28 +153,33 @@ def _index(node: Node, shape: Shape) -> Iterator[Slip]:
         return
     place, value = places[0], parts[places[0]]
 
-    def edit(text: str) -> Callable[[Site], list[Edit]]:
+    def edit(text: str, before: str, after: str) -> Callable[[Site], list[Edit]]:
         def apply(site: Site) -> list[Edit]:
             items = getattr(site.tree.slice, "elts", [site.tree.slice])
-            is_literal = len(items) == len(parts) and site.text(items[place]) == str(value)
-            return code.replace(items[place], text) if is_literal else []
+            if len(items) != len(parts):
+                return []
+            if site.text(items[place]) == str(value):
+                return code.replace(items[place], text)
+            return code.surround(items[place], before, after)
 
         return apply
 
     kept = slice(value, value + 1 or None)
     text = f"{value or ''}:{value + 1 or ''}"
     meant = (node.args[0], (*parts[:place], kept, *parts[place + 1 :]))
-    yield Slip("drops an axis", ("getitem", meant, {}), edit(text), f"Index with `{text}`.")
+    advice = f"Index with `{text}`."
+    yield Slip("drops an axis", ("getitem", meant, {}), edit(text, "", ", None"), advice)
     if len(parts) == 1 and len(shape) > 1:
         meant = (node.args[0], (slice(None), value))
         effect = "takes one sample of the batch"
-        yield Slip(
-            effect, ("getitem", meant, {}), edit(f":, {value}"), f"Use `[:, {value}]`.", True
-        )
+        change, advice = edit(f":, {value}", ":, ", ""), f"Use `[:, {value}]`."
+        yield Slip(effect, ("getitem", meant, {}), change, advice, True)
 
 
 def _join(node: Node, shape: Shape) -> Iterator[Slip]:
-    for axis in range(len(shape) - 1, -1, -1):
+    # Joining features along the batch gets past any layer, and is hardly ever what was meant.
+    lowest = 1 if node.outputs and node.op != "stack" else 0
+    for axis in range(len(shape) - (node.op != "stack"), lowest - 1, -1):
         yield _on_axis(node, axis, "joins along the wrong axis")
     other = "cat" if node.op == "stack" else "stack"
     effect = "adds an axis" if node.op == "stack" else "adds no axis"
@@ -210,6 +217,8 @@ def reshapings(shape: Shape) -> Iterator[Reshaping]:
     if rank == 3 and shape[2] in (1, 3) and shape[0] > 4:
         image = (1, shape[2], *shape[:2])
         yield Reshaping(f"{last} and no batch axis", ".permute(2, 0, 1).unsqueeze(0)", image)
+    if rank > 3 and set(shape[2:]) == {1}:
+        yield Reshaping("is not flattened", ".flatten(1)", shape[:2])
     yield Reshaping("has no batch axis", ".unsqueeze(0)", (1, *shape))
     if rank == 3:
         yield _permuted("has its last two axes swapped", shape, 0, 2, 1)

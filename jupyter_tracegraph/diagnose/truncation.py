@@ -10,14 +10,17 @@ from .origin import Wanted
 from .report import Causes, at, finding, line_of, sentence
 
 _SMALL = (torch.uint8, torch.int8, torch.int16)
+_ROUNDED = frozenset("round floor ceil trunc sign floor_divide".split())
+_KEEP_WHOLE = ops.VIEWS | ops.CASTS | set("clamp clip clamp_min clamp_max abs neg".split())
 
 
 def _truncated(graph: Graph, node: Node, start: Ref) -> Finding:
     value = graph.tensor(node.inputs[-1])
     began = origin.describe(graph, start, Wanted(node.inputs[-1:], None, value.dtype), node)
+    lost = "imaginary parts" if value.dtype.is_complex else "fractions"
     message = (
         f"{sentence(at(node))} writes {dtype_name(value.dtype)} into "
-        f"{dtype_name(node.outputs[0].dtype)} and so drops the fractions, because {began.reason}."
+        f"{dtype_name(node.outputs[0].dtype)} and so drops the {lost}, because {began.reason}."
     )
     return finding(
         graph, "truncation", "warning", message, began.fix, node, graph.nodes[start.node]
@@ -25,18 +28,28 @@ def _truncated(graph: Graph, node: Node, start: Ref) -> Finding:
 
 
 def _has_fractions(graph: Graph, ref: Ref) -> bool:
-    rounded = ("round", "floor", "ceil", "trunc", "sign", "floor_divide")
-    return graph.tensor(ref).dtype.is_floating_point and graph.nodes[ref.node].op not in rounded
+    if not graph.tensor(ref).dtype.is_floating_point:
+        return False
+    made = graph.nodes[ref.node]
+    while made.inputs and ops.stem(made) in _KEEP_WHOLE:
+        if not graph.tensor(made.inputs[0]).dtype.is_floating_point:
+            return False
+        made = graph.nodes[made.inputs[0].node]
+    return ops.stem(made) not in _ROUNDED
+
+
+def _loses(graph: Graph, into: torch.dtype, ref: Ref) -> bool:
+    if into.is_floating_point:
+        return graph.tensor(ref).dtype.is_complex
+    return not into.is_complex and into is not torch.bool and _has_fractions(graph, ref)
 
 
 def fractions(graph: Graph) -> list[Finding]:
-    """Floats written into a tensor that is of integers only because nobody chose its dtype."""
+    """Values written into a tensor that cannot hold them, because nobody chose its dtype."""
     causes = Causes()
     for node in ops.nodes_of(graph, ("setitem", "copy_")):
         into, value = node.outputs[0].dtype, node.args[-1] if node.op == "setitem" else node.args[1]
-        if into.is_floating_point or into.is_complex or into is torch.bool:
-            continue
-        if isinstance(value, Ref) and _has_fractions(graph, value):
+        if isinstance(value, Ref) and _loses(graph, into, value):
             made = graph.nodes[node.inputs[0].node]
             while made.writes:
                 made = graph.nodes[made.inputs[0].node]
