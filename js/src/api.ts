@@ -70,6 +70,16 @@ export interface View {
   selected: number | null;
 }
 
+/** Where the user is, as JSON, for a later explorer of the same graph to resume from. */
+export interface Place {
+  view: Partial<View>;
+  height: number;
+  tab: string | null;
+  query: string;
+  /** Null while the view still follows the size of the widget. A null limit is no limit. */
+  camera: { x: number; y: number; zoom: number; limits: (number | null)[] } | null;
+}
+
 export interface Options {
   /** In pixels, or "fill" to take the height of the parent. */
   height?: number | "fill";
@@ -80,6 +90,8 @@ export interface Options {
   depth?: number;
   /** A view to start from. */
   view?: Partial<View>;
+  /** Takes the place of all the options above. */
+  place?: Place;
   /** Styles for the slots below, added once a page. */
   css?: string;
   toolbar?: ComponentType;
@@ -108,5 +120,6 @@ export interface Explorer {
   height: Signal<number>;
   dark: ReadonlySignal<boolean>;
   view(): View;
+  place(): Place;
   dispose(): void;
 }

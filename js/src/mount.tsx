@@ -9,8 +9,8 @@ import { decode } from "./data/payload";
 import panelsCss from "./panels/panels.css";
 import { simplest } from "./scene/folding";
 import { goTo, select } from "./state/actions";
-import { saveFolding } from "./state/carry";
 import { openGraph } from "./state/open";
+import { placeOf, resumed, viewOf } from "./state/place";
 import { Store, StoreContext } from "./state/store";
 import { watchTheme } from "./state/theme";
 import uiCss from "./ui/ui.css";
@@ -28,7 +28,8 @@ function addStyles(element: Element, css: string): void {
 }
 
 /** Puts an explorer in `element`. It is empty until it is given a graph to `show`. */
-export function mount(element: HTMLElement, options: Options = {}): Explorer {
+export function mount(element: HTMLElement, given: Options = {}): Explorer {
+  const options = resumed(given);
   const store = new Store(options);
   store.layout.start();
   const theme = watchTheme(element, (dark) => {
@@ -40,7 +41,7 @@ export function mount(element: HTMLElement, options: Options = {}): Explorer {
     if (!width) return;
     const first = !store.width.peek();
     store.width.value = width;
-    if (first && store.wide.peek()) store.tab.value ??= "node";
+    if (first && store.wide.peek() && !options.place) store.tab.value ??= "node";
     if (first) theme.check();
   };
   settle(element.clientWidth);
@@ -119,21 +120,8 @@ export function mount(element: HTMLElement, options: Options = {}): Explorer {
         store.flags.value = new Map(known);
       }),
 
-    view() {
-      const drawing = store.drawing.peek();
-      const none = { open: [0], unfolded: [], shown: {} };
-      return {
-        ...(drawing
-          ? saveFolding(drawing, store.folding)
-          : { ...none, names: { ...none, open: [] } }),
-        direction: store.direction.peek(),
-        color_by: store.colorBy.peek(),
-        hide_plumbing: store.hidePlumbing.peek(),
-        wrap: store.wrap.peek(),
-        theme: store.dark.peek() ? "dark" : "light",
-        selected: selection.peek(),
-      };
-    },
+    view: () => viewOf(store, selection.peek()),
+    place: () => placeOf(store, selection.peek()),
 
     dispose() {
       latest++;

@@ -344,6 +344,37 @@ def test_a_reload_restores_it_and_without_a_kernel_a_picture_remains(server, bro
         assert still.get_by_role("img").evaluate("image => image.naturalWidth") > 50
 
 
+def test_a_reload_keeps_the_view_and_text_that_was_never_run(server, browser):
+    with server.open(browser, "resume.ipynb") as lab:
+        lab.run(SETUP)
+        lab.run("deep = nn.Sequential(small(), nn.Tanh(), nn.Sequential(nn.ReLU(), nn.Sigmoid()))")
+        widget = lab.show("tg.trace(deep.eval(), x).show(depth=1)")
+        add_pass(widget, "Write a pass")
+        editor = widget.get_by_role("textbox", name="Source of the pass")
+        editor.click()
+        lab.page.keyboard.insert_text("# never run")
+        card = widget.get_by_role("button", name="batch_norm in 0.1")
+        expect(card).to_have_count(0)
+        widget.locator('[data-box="0"] [data-action="toggle"]').click()
+        expect(card).to_be_visible()
+        canvas = widget.locator(".tg-canvas")
+        canvas.dispatch_event("wheel", {"deltaY": 40, "shiftKey": True})
+
+        def offset():
+            lab.page.evaluate("new Promise(requestAnimationFrame)")
+            inner, outer = card.bounding_box(), canvas.bounding_box()
+            return [inner["x"] - outer["x"], inner["y"] - outer["y"], inner["width"]]
+
+        before = offset()
+        lab.save()
+        lab.page.reload()
+        lab.wait_until_ready()
+        expect(editor).to_contain_text("# never run")
+        expect(card).to_be_visible()
+        assert offset() == pytest.approx(before, abs=1)
+        expect(widget.locator('[data-box="2"]')).to_have_attribute("aria-expanded", "false")
+
+
 def test_notebook_7(server, browser):
     with server.open(browser, "seven.ipynb", app="notebook") as notebook:
         notebook.run(SETUP)

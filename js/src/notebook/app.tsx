@@ -5,6 +5,7 @@ import { ChartsPanel } from "./charts";
 import type { Kernel } from "./comm";
 import { graphEdits } from "./edits";
 import { ExportMenu } from "./export";
+import { recall, remember } from "./memory";
 import css from "./notebook.css";
 import { PassesPanel } from "./passes";
 import { StageBar } from "./stages";
@@ -26,6 +27,7 @@ export function start(el: HTMLElement, kernel: Kernel): () => void {
 
   bench.explorer = mount(el, {
     ...bench.setup.view,
+    place: recall(bench),
     css,
     tabs: comparison ? tabs.slice(1) : tabs,
     toolbar: () => (
@@ -53,8 +55,10 @@ export function start(el: HTMLElement, kernel: Kernel): () => void {
   el.append(hideStill);
 
   const unsubscribe = follow(bench);
+  const forget = remember(bench);
   return () => {
     unsubscribe();
+    forget();
     bench.cancel();
     bench.explorer.dispose();
     hideStill.remove();

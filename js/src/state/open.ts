@@ -1,4 +1,5 @@
 /** Puts a new graph on screen. */
+import type { Place } from "../api";
 import type { Graph } from "../data/graph";
 import type { Item } from "../data/tree";
 import { type Drawing, shapeOf } from "../scene/drawing";
@@ -14,6 +15,7 @@ export function openGraph(store: Store, graph: Graph, keepView: boolean) {
   const { tree, data } = graph;
   const before = keepView ? store.drawing.peek() : null;
   const start = store.drawing.peek() ? {} : (options.view ?? {});
+  const place = store.drawing.peek() ? undefined : options.place;
 
   // Once the user has chosen something, it must not vanish into a box that the new view shuts.
   const own = store.explored || store.selected.peek() !== null;
@@ -34,6 +36,7 @@ export function openGraph(store: Store, graph: Graph, keepView: boolean) {
     sights = failed ? findingEnds(graph, 0) : [data.failure?.node ?? 0];
     selected = sights[0] ?? null;
   }
+  if (place?.camera) sights = [];
   sights = sights.map((node) => graph.host[node]).filter((node) => node >= 0);
   if (before && old !== null) selected ??= sameItem(before.graph, old, graph);
 
@@ -47,7 +50,8 @@ export function openGraph(store: Store, graph: Graph, keepView: boolean) {
     store.firstViews.push(reveal(tree, folding(data.firstView.slice(0, count)), sights));
   }
   store.flags.value = new Map();
-  chooseTab(store, graph, finding !== null || (data.failure !== null && asked === null));
+  if (!place)
+    chooseTab(store, graph, finding !== null || (data.failure !== null && asked === null));
 
   const anchor = before && old !== null && selected !== null ? shapeOf(before, old) : undefined;
   const screen = anchor && camera.toScreen(anchor.x, anchor.y);
@@ -61,7 +65,16 @@ export function openGraph(store: Store, graph: Graph, keepView: boolean) {
     if (shape && screen) camera.pin(shape.x, shape.y, ...screen);
     else if (!camera.sees(drawing.cards)) overview(store)(drawing);
   });
+  if (place?.camera) return resumeCamera(store, place.camera);
   return keepCamera ? arrived : reframe(store, overview(store, sights));
+}
+
+function resumeCamera(store: Store, { limits, ...pose }: NonNullable<Place["camera"]>) {
+  store.camera.automatic = false;
+  store.limits = [limits[0] ?? Infinity, limits[1] ?? Infinity];
+  return store.redraw(() => {
+    store.camera.pose.value = pose;
+  });
 }
 
 /** Trouble and differences show at once, unless the user is at work in one of the host's tabs. */

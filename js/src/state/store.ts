@@ -83,7 +83,7 @@ export class Store {
   });
 
   /** How long a column may be. It is chosen with the camera, so that opening a module keeps it. */
-  private limits = UNWRAPPED;
+  limits = UNWRAPPED;
   private turn = 0;
   private waiting: (() => void)[] = [];
   private owed: { rewrap: boolean; steps: ((drawing: Drawing) => void)[] } = {
@@ -99,6 +99,8 @@ export class Store {
     this.hidePlumbing.value = options.hidePlumbing ?? view.hide_plumbing ?? false;
     this.wrap.value = view.wrap ?? true;
     this.theme.value = view.theme ?? null;
+    this.tab.value = options.place?.tab ?? null;
+    this.query.value = options.place?.query ?? "";
   }
 
   /**
