@@ -1,7 +1,11 @@
 """Places in the user's code."""
 
+import ast
 import os
+import re
 from dataclasses import dataclass, field
+
+_LINE_MAGIC = re.compile(r"get_ipython\(\)\.run_line_magic(\(['\"].*['\"]\))$")
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,3 +22,14 @@ class Source:
 
     def __str__(self) -> str:
         return f"{self.cell or os.path.basename(self.file)}:{self.line}"
+
+
+def as_typed(text: str) -> str:
+    """A line of a cell as its author wrote it: IPython keeps a magic as the call that runs it."""
+    if "run_line_magic" not in text or not (found := _LINE_MAGIC.search(text)):
+        return text
+    try:
+        name, rest = ast.literal_eval(found[1])
+    except (SyntaxError, ValueError):
+        return text
+    return f"{text[: found.start()]}%{name} {rest}".rstrip()

@@ -18,7 +18,7 @@ from .model import SHORT_DTYPES, Graph, Node, TensorInfo, dtype_name
 from .plumbing import plumbing
 from .remarks import arguments, remarks
 from .repeats import outline
-from .source import Source
+from .source import Source, as_typed
 
 if TYPE_CHECKING:
     from .diff import Diff, Merged
@@ -223,7 +223,7 @@ def _sources(graph: Graph, sources: Sequence[Source]) -> dict[str, Any]:
     listed = []
     for file, numbers in wanted.items():
         lines = ((number, graph.line(file, number)) for number in sorted(numbers))
-        kept = {number: text[:LONGEST_LINE] for number, text in lines if text is not None}
+        kept = {n: as_typed(text)[:LONGEST_LINE] for n, text in lines if text is not None}
         listed.append({"path": file, "lines": kept})
     return {"sources": rows, "files": listed}
 

@@ -15,7 +15,8 @@ from IPython.core.magic import (
 from IPython.display import display
 
 from ..capture import Options, record_cell
-from ..graph import TracegraphError
+from ..capture.frames import user_source
+from ..graph import Source, TracegraphError
 from ..trace import Trace, trace
 from .cell_code import remember_call
 from .expression import evaluate_call, parse_call
@@ -88,6 +89,10 @@ class TracegraphMagics(Magics):
     def _trace_call(self, text: str, options: dict[str, Any], scope: dict[str, Any]) -> Trace:
         __tracebackhide__ = True
         call = parse_call(text)
+        # Code in the call, such as a lambda, is on the magic's own line of the cell.
+        above = (user_source() or Source("", 1)).line - 1
+        ast.increment_lineno(call, above)
+        text = "\n" * above + text
         _checked({name: value for name, value in options.items() if name != "dynamic"})
         function, args, kwargs, first = evaluate_call(call, self._cache(text, text), scope)
         try:

@@ -1,5 +1,7 @@
 """Moving about, searching and inspecting, by mouse and by keyboard."""
 
+import re
+
 import pytest
 import torch
 from playwright.sync_api import expect
@@ -173,6 +175,32 @@ def test_full_screen(show, graph):
     viewer.page.wait_for_selector(".tg-root:fullscreen")
     viewer.button("Leave full screen").click()
     viewer.page.wait_for_selector(".tg-root:not(:fullscreen)")
+
+
+@pytest.mark.parametrize(
+    ("fix", "copied"), [("Pass `x.half()` for `x`.", "x.half()"), ("Pass a smaller `x`.", None)]
+)
+def test_of_a_fix_in_words_only_its_code_is_copied(show, graph, fix, copied):
+    viewer = show(graph, [Finding("shape", "error", "It got (1, 2)", fix, 0, 0)])
+    expect(viewer.panel).to_contain_text("It got (1, 2)")
+    expect(viewer.button("Copy fix")).to_have_count(int(bool(copied)))
+    if copied:
+        viewer.button("Copy fix").click()
+        expect(viewer.button("Copied")).to_be_visible()
+        assert viewer.page.evaluate("navigator.clipboard.readText()") == copied
+
+
+def test_the_summary_counts_a_module_once_and_leaves_integers_out_of_its_range(show):
+    first, second = torch.nn.Linear(2, 2), torch.nn.Linear(2, 3)
+    torch.nn.init.zeros_(first.weight)
+
+    def run(x):
+        return second(first(first(x).sin() + x)), torch.tensor(10**9)
+
+    viewer = show(tg.trace(run, torch.full((2,), 77.0), values=True).graph)
+    listed = viewer.panel.get_by_label("Parameters by module").get_by_role("button")
+    expect(listed).to_have_text(["first", "second"])
+    expect(viewer.panel).to_contain_text(re.compile(r"largest value7[678]"))
 
 
 def test_choosing_a_finding_lights_its_path_and_offers_its_fix(show, graph):

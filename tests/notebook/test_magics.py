@@ -3,6 +3,7 @@ import torch
 from IPython.core.error import UsageError
 
 import jupyter_tracegraph as tg
+from jupyter_tracegraph.graph.view import view_data
 
 
 def run(shell, source):
@@ -150,6 +151,16 @@ def test_a_cells_lines_are_numbered_as_in_the_editor(shell):
     sources = {node.op: node.source for node in t.graph.nodes if node.kind == "op"}
     assert (str(sources["sin"]), str(sources["cos"])) == (f"In[{count}]:4", f"In[{count}]:6")
     assert t.graph.line(sources["sin"].file, 4) == "y = x.sin()"
+
+
+def test_the_line_forms_own_line_is_numbered_and_shown_as_typed(shell):
+    count = shell.execution_count
+    typed = "t = %tracegraph (lambda x: x.sin() + len('a\"b'))(x)"
+    run(shell, f"%colors nocolor\n\n{typed}")
+    graph = shell.user_ns["t"].graph
+    assert {str(node.source) for node in graph.nodes} == {f"In[{count}]:3"}
+    shown = [text for file in view_data(graph)["files"] for text in file["lines"].values()]
+    assert typed in shown and "%colors nocolor" in shown
 
 
 def test_a_failing_cell_shows_its_graph_and_then_raises(shell, capsys):

@@ -14,7 +14,7 @@ export interface Summary {
   time: number;
   memory: number;
   flops: number;
-  /** The largest finite magnitude; -1 if none was measured. */
+  /** The largest finite magnitude, of the floating tensors if there are any; -1 if none was measured. */
   range: number;
   nonfinite: boolean;
 }
@@ -47,6 +47,7 @@ export function summarize(graph: Graph, item: Item): Summary {
     graph.marks.size > 0 && graph.marks.get(node)?.status === "removed";
   const gone = tree.order.subarray(tree.from(item), tree.to(item)).every(removed);
   let nonfinite = false;
+  let integers = -1;
   for (let at = tree.from(item), end = tree.to(item); at < end; at++) {
     const node = tree.order[at];
     if (removed(node) && !gone) continue;
@@ -72,12 +73,17 @@ export function summarize(graph: Graph, item: Item): Summary {
     sum.time += cost?.seconds ?? 0;
     sum.memory += cost?.memory ?? 0;
     sum.flops += cost?.flops ?? 0;
-    for (const stats of graph.stats(node)) {
-      if (!stats) continue;
+    const outputs = graph.outputs(node);
+    graph.stats(node).forEach((stats, slot) => {
+      if (!stats) return;
       nonfinite ||= stats.nan + stats.inf > 0;
-      if (stats.max !== null) sum.range = Math.max(sum.range, stats.max, -(stats.min ?? 0));
-    }
+      const largest = stats.max === null ? -1 : Math.max(stats.max, -(stats.min ?? 0));
+      const whole = /int|bool/.test(graph.data.dtypes[outputs[slot]?.dtype]?.name ?? "");
+      if (whole) integers = Math.max(integers, largest);
+      else sum.range = Math.max(sum.range, largest);
+    });
   }
+  if (sum.range < 0) sum.range = integers;
   sum.grad /= Math.max(1, tree.to(item) - tree.from(item));
   const summary = { ...sum, nonfinite, dtypes: ranked(dtypes), devices: ranked(devices) };
   state.boxes.set(item, summary);

@@ -33,6 +33,13 @@ function tracebackOf({ data: { failure } }: Graph, { traceback, node, severity }
   return traceback ?? (severity === "error" && node === failure?.node ? failure.traceback : null);
 }
 
+/** The fix if it is code, or else the one expression that its words quote. */
+function codeOf({ fix, fixIsCode }: PlacedFinding): string | null {
+  if (!fix || fixIsCode) return fix;
+  const quoted = [...fix.matchAll(/`([^`\n]+)`/g)].filter(([, text]) => /[(=[]/.test(text));
+  return quoted.length === 1 ? quoted[0][1] : null;
+}
+
 function Traceback({ text }: { text: string }) {
   return (
     <details class="tg-traceback">
@@ -47,6 +54,7 @@ function Entry({ graph, index }: { graph: Graph; index: number }) {
   const finding = graph.data.findings[index];
   const { severity, message, source, fix, cause, node, symptoms } = finding;
   const traceback = tracebackOf(graph, finding);
+  const code = codeOf(finding);
   const chosen = store.finding.value === index;
   const actions = (chosen && store.options.findingActions?.(finding, index)) || [];
   // The finding stays chosen, so that its path stays lit.
@@ -97,9 +105,9 @@ function Entry({ graph, index }: { graph: Graph; index: number }) {
               )}
             </div>
           )}
-          {(fix || actions.length > 0) && (
+          {(code || actions.length > 0) && (
             <div class="tg-row">
-              {fix && <CopyButton text={fix} label="Copy fix" />}
+              {code && <CopyButton text={code} label="Copy fix" />}
               <Buttons items={actions} />
             </div>
           )}

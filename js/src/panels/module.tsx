@@ -14,7 +14,7 @@ import {
 } from "../ui/format";
 import { Menu } from "../ui/menu";
 import { Stripe, Swatch } from "./legend";
-import { Buttons, Facts, Jump, nodeName, Paged, Section } from "./parts";
+import { Buttons, Dotted, Facts, Jump, nodeName, Paged, Section } from "./parts";
 
 /** The nodes outside a box that feed it, and those inside whose results leave it. */
 function boundary(graph: Graph, box: number): [into: number[], out: number[]] {
@@ -48,7 +48,9 @@ export function ModuleDetails({ graph, box }: { graph: Graph; box: number }) {
   const [into, out] = boundary(graph, box);
   const end = (node: number) => (
     <div key={node} class="tg-neighbour">
-      <Jump item={node}>{nodeName(graph, node, tree.path(box))}</Jump>
+      <Jump item={node}>
+        <Dotted text={nodeName(graph, node, tree.path(box))} />
+      </Jump>
       <span class="tg-muted">{graph.tensor(node)?.text}</span>
     </div>
   );
@@ -56,6 +58,7 @@ export function ModuleDetails({ graph, box }: { graph: Graph; box: number }) {
     const own = summarize(graph, item);
     const name = item < 0 ? tree.caption(~item) || tree.type(~item) : graph.title(item);
     const times = item < 0 && tree.kind(~item) === "repeat" ? ` ×${tree.items(~item).length}` : "";
+    const call = item < 0 && tree.call(~item) ? `, call ${tree.call(~item) + 1}` : "";
     const figure = sum.time
       ? formatSeconds(own.time)
       : own.parameters
@@ -64,7 +67,7 @@ export function ModuleDetails({ graph, box }: { graph: Graph; box: number }) {
     const share = sum.time ? own.time / sum.time : own.parameters / (sum.parameters || 1);
     return (
       <div key={item} class="tg-neighbour tg-share" style={{ "--tg-share": `${100 * share}%` }}>
-        <Jump item={simplest(tree, item)}>{name + times}</Jump>
+        <Jump item={simplest(tree, item)}>{name + times + call}</Jump>
         <span class="tg-muted">{figure}</span>
       </div>
     );
@@ -77,12 +80,22 @@ export function ModuleDetails({ graph, box }: { graph: Graph; box: number }) {
         : i,
     )
     .filter((item) => item < 0 && summarize(graph, item)[sum.time ? "time" : "parameters"]);
+  // Time adds up over calls, but a second call, or an optimizer, has no parameters of its own.
+  const named = new Set<string>();
+  const owns = (item: number) => {
+    const name = tree.fullName(~item);
+    const isStep = ["optimizer", "backward"].includes(tree.kind(~item));
+    return !isStep && !named.has(name) && named.add(name);
+  };
+  const listed = sum.time ? parts : parts.filter(owns);
 
   return (
     <>
       <header class="tg-subject">
         <div>
-          <b>{tree.fullName(box) || tree.type(box)}</b>{" "}
+          <b>
+            <Dotted text={tree.fullName(box) || tree.type(box)} />
+          </b>{" "}
           <span class="tg-muted">
             {tree.fullName(box) !== tree.type(box) && tree.fullName(box) && tree.type(box)}
           </span>
@@ -149,9 +162,9 @@ export function ModuleDetails({ graph, box }: { graph: Graph; box: number }) {
           <Paged items={out} page={3} row={end} />
         </Section>
       )}
-      {parts.length > 1 && (
+      {listed.length > 1 && (
         <Section title={sum.time ? "Time by module" : "Parameters by module"}>
-          <Paged items={parts} page={12} row={part} />
+          <Paged items={listed} page={12} row={part} />
         </Section>
       )}
     </>

@@ -61,6 +61,13 @@ export function nodeName(graph: Graph, node: number, near = ""): string {
   return graph.name(node) ? path : path ? `${graph.op(node)} in ${path}` : graph.op(node);
 }
 
+/** A name that, if it must wrap, does so after a dot. */
+export function Dotted({ text }: { text: string }) {
+  return (
+    <>{text.split(/(?<=\.)/).map((part, index) => [index > 0 && <wbr key={index} />, part])}</>
+  );
+}
+
 /** A message with its `quoted` words set as code. The quotes stay in what is copied. */
 export function Prose({ text }: { text: string }) {
   const code = (part: string) => (
@@ -70,7 +77,18 @@ export function Prose({ text }: { text: string }) {
       <span>`</span>
     </span>
   );
-  return <>{text.split(/`([^`\n]+)`/).map((part, index) => (index % 2 ? code(part) : part))}</>;
+  // A short shape such as (1, 80, 3000) stays on one line.
+  const words = (part: string) =>
+    part.split(/(\((?:\w{1,6}, ){1,4}\w{1,6}\))/).map((piece, index) =>
+      index % 2 ? (
+        <span key={index} class="tg-shape">
+          {piece}
+        </span>
+      ) : (
+        piece
+      ),
+    );
+  return <>{text.split(/`([^`\n]+)`/).map((part, index) => (index % 2 ? code : words)(part))}</>;
 }
 
 /** A long list, a page at a time. */
