@@ -3,6 +3,7 @@
 import bisect
 import contextlib
 import functools
+import itertools
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -22,6 +23,8 @@ from .trees import operands
 
 # As `grad_tensors`: begin from the sum of the tensors, with seeds that are part of the pass.
 FROM_SUM: list[torch.Tensor] = []
+# The sequence number of the grad_fn that stands in for a missing derivative.
+_UNNUMBERED = 2**64 - 1
 
 
 def _wrap_apply(apply: Callable[..., Any]) -> Callable[..., Any]:
@@ -161,8 +164,22 @@ class _Pass:
             and number in recorder.functions.nodes
         ):
             return recorder.functions.nodes[number]
+        if number == _UNNUMBERED:
+            return self._without_derivative(grad_fn)
         index = bisect.bisect_right(recorder.sequence_numbers, number)
         return recorder.op_ids[index - 1] if index else None
+
+    def _without_derivative(self, grad_fn: Any) -> int | None:
+        """The op behind a grad_fn with no number: it read the same tensor, and used up none."""
+        recorder = self._recorder
+        given = {self._partner(edge) for edge, _ in grad_fn.next_functions if edge is not None}
+        numbers = itertools.pairwise(recorder.sequence_numbers)
+        for id, (before, after) in zip(recorder.op_ids, numbers, strict=False):
+            node = self._flow.nodes[id]
+            is_new = before == after and not node.facts.get("same")
+            if is_new and given & set(node.parents) and any(t.requires_grad for t in node.outputs):
+                return id
+        return None
 
     def _leaf_node(self, leaf: torch.Tensor) -> int | None:
         seen = self._flow.seen(self._recorder.machine.original(leaf))

@@ -174,11 +174,47 @@ def _is_forgotten(graph: Graph, node: Node) -> bool:
 def _dropped(graph: Graph, weights: list[Node], last: int) -> Finding:
     node = graph.nodes[max(lineage.descendants(graph, [weights[0].id], last))]
     names = [weight.name for weight in weights]
+    if "escape" in node.facts:
+        message = f"{_gives(names)}, because {at(node)} takes the value out of torch."
+        return finding(graph, "no-gradient", "info", message, "Keep it as a tensor.", node)
     message = f"{_gives(names)}, because the result of {at(node)} is never used."
     is_slip = graph.groups[node.group].training is not False and _is_forgotten(graph, node)
     severity: Severity = "warning" if is_slip else "info"
     fix = "Assign the result and use it, or remove the call."
     return finding(graph, "no-gradient", severity, message, fix, node)
+
+
+def _wrapper(graph: Graph, made: Node) -> code.Site | None:
+    """The call of `Variable` or `Parameter` that is given an op's result."""
+    if (site := code.locate(graph, made.source)) is None:
+        return None
+    names = list(map(code.dotted, getattr(site.statement, "targets", ())))
+    for tree in ast.walk(site.function):
+        if isinstance(tree, ast.Call) and code.called(tree) in ("Variable", "Parameter"):
+            given = tree.args[0] if tree.args else tree
+            is_later = code.start(tree) > code.end(site.statement)
+            if given is site.tree or (is_later and (code.dotted(given) or "") in names):
+                return code.locate(graph, site.source_of(tree))
+    return None
+
+
+def _rewrapped(graph: Graph, weights: list[Node]) -> Finding | None:
+    """`Variable(h)` and `Parameter(h)` are not recorded, but backward stops at `h`."""
+    leaves = [node.facts.get("grad_of") or 0 for node in graph.by_op.get("AccumulateGrad", ())]
+    leaves += [node.inputs[0].node for node in graph.by_op.get("output", ())]
+    for made in (graph.nodes[id] for id in leaves if graph.nodes[id].kind == "op"):
+        if made.op == "alias":
+            made = graph.nodes[made.inputs[0].node]
+        behind = lineage.ancestors(graph, [made.id])
+        names = [weight.name for weight in weights if weight.id in behind]
+        if names and (there := _wrapper(graph, made)):
+            message = (
+                f"{_gives(names)}, because `{code.called(there.tree)}` at {there.source} makes a "
+                "new leaf, with no history."
+            )
+            fix = there.fix(there.unwrap(there.tree.args[0]))
+            return finding(graph, "no-gradient", "warning", message, fix, made, made, there.source)
+    return None
 
 
 def _unused(graph: Graph) -> list[Finding]:
@@ -212,7 +248,7 @@ def check(graph: Graph) -> list[Finding]:
     idle = [weight for weight in starved if weight.id not in cuts]
     if dropped := [weight for weight in idle if weight.id not in useful]:
         found.append(_dropped(graph, dropped, last))
-    if aside := [weight.name for weight in idle if weight.id in useful]:
-        message = f"{_gives(aside)}: no path that backward took leads there."
-        found.append(Finding("no-gradient", "info", message))
+    if aside := [weight for weight in idle if weight.id in useful]:
+        message = f"{_gives([w.name for w in aside])}: no path that backward took leads there."
+        found.append(_rewrapped(graph, aside) or Finding("no-gradient", "info", message))
     return found + _unused(graph)

@@ -31,6 +31,7 @@ _ADVICE = {
     r"input should be between 0 and 1": (
         "It needs probabilities. Apply a sigmoid first, or use the form of it that takes logits."
     ),
+    r"derivative for .* is not implemented": "Use a differentiable op, or `.detach()` its input.",
     r"Boolean value of Tensor with": "Reduce it first, with `.any()` or `.all()`.",
     r"must be Tensor, not tuple": "Recurrent and attention layers return tuples: take `[0]`.",
     r"out of memory": "Trace with fake=True, which needs no memory for tensors.",

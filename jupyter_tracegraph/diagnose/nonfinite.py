@@ -84,6 +84,38 @@ def _lost_to_zero(values: Values, ref: Ref) -> Ref | None:
     return found
 
 
+def _cancelled(values: Values, node: Node) -> Ref | None:
+    """The difference that gave an op a 0 or a negative value which the plain run does not have."""
+    graph = values.graph
+
+    def is_spoilt(ref: Ref) -> bool:
+        plain, stats = values.plain(ref), values[ref]
+        is_half = graph.tensor(ref).dtype in ops.HALF and stats.min is not None
+        return is_half and plain is not None and (plain.min or 0) > 0 >= (stats.min or 0)
+
+    found = _zero_operand(values, node) or (node.inputs[0] if _is_root(node) else None)
+    if found is None or not is_spoilt(found):
+        return None
+    while parent := next(filter(is_spoilt, graph.nodes[found.node].inputs), None):
+        found = parent
+    return found if ops.stem(graph.nodes[found.node]) in ("sub", "rsub", "add") else None
+
+
+def _cancellation(
+    values: Values, ref: Ref, symptom: Node, ending: str, severity: Severity
+) -> Finding:
+    graph, plain = values.graph, values.plain(ref)
+    node, dtype = graph.nodes[ref.node], dtype_name(graph.tensor(ref).dtype)
+    assert plain is not None
+    message = (
+        f"{sentence(at(node))} takes the difference of numbers that are too close for {dtype}, and "
+        f"gives {number(values[ref].min or 0)} where the plain run has no less than "
+        f"{number(plain.min or 0)}. {ending}"
+    )
+    fix = "Compute this, and the steps that lead to it, in float32, and cast the result back."
+    return finding(graph, "non-finite", severity, message, fix, symptom, node)
+
+
 def underflow(values: Values, ref: Ref, symptom: Node, ending: str, severity: Severity) -> Finding:
     graph = values.graph
     node, info, plain = graph.nodes[ref.node], graph.tensor(ref), values.plain(ref)
@@ -204,6 +236,10 @@ def _blame(
         if lost := lost or (zero and _lost_to_zero(values, zero)):
             text = f"{sentence(at(node))} then fails on 0. {ending}" if lost != start else ending
             explain = partial(underflow, values, lost, symptom, text, severity)
+            causes.add(line_of(graph.nodes[lost.node]), symptom, explain)
+        elif node.inputs and (lost := _cancelled(values, node)):
+            text = f"{sentence(at(node))} then makes {'NaN' if values[start].nan else 'inf'}."
+            explain = partial(_cancellation, values, lost, symptom, f"{text} {ending}", severity)
             causes.add(line_of(graph.nodes[lost.node]), symptom, explain)
         else:
             explain = partial(_explain, values, start, symptom, ending, severity)

@@ -121,6 +121,8 @@ def _wrong_here(
     others = [(r, c) for r in odd[::-1] for c in slips.reshapings(_shape(graph, r))]
     if not swaps or (failed.op in ops.CONVOLUTIONS and _has_channels_first(graph, odd[0])):
         others = [(r, c) for r, c in others if not c.method.startswith((".transpose", ".permute"))]
+    if failed.op in ("cross_entropy", "nll_loss"):  # flattened steps would pass for more classes
+        others = [(r, c) for r, c in others if r != failed.inputs[0] or c.method != ".flatten(1)"]
     others[:0] = _spread(graph, failed)
     if failed.op in _PRODUCTS and len(shape := _shape(graph, odd[-1])) > 1:
         swapped = (*shape[:-2], shape[-1], shape[-2])

@@ -6,15 +6,21 @@ from ..graph import Graph, Node, Ref
 from . import lineage, ops
 
 _LOSSES = ("_loss", "kl_div", "cross_entropy", "cross_entropy_with_logits", "cosine_similarity")
-_DISTANCES = frozenset("pow square abs norm linalg_norm linalg_vector_norm".split())
+# They make a loss of a difference: a distance, or a ratio of two probabilities.
+_MEASURES = frozenset("pow square abs norm linalg_norm linalg_vector_norm exp log_sigmoid".split())
 
 
 def _is_trained(graph: Graph, ref: Ref) -> bool:
     return graph.tensor(ref).requires_grad and "no_grad" not in graph.nodes[ref.node].facts
 
 
+def _is_hard(node: Node) -> bool:
+    dtypes = [info.dtype for info in node.outputs]
+    return bool(dtypes) and not any(t.is_floating_point or t.is_complex for t in dtypes)
+
+
 def _meetings(graph: Graph, cut: Node, after: set[int]) -> Iterator[Node]:
-    """The ops where what comes of a cut first meets a tensor that is being trained."""
+    """The ops where what comes of a cut first meets a trained tensor, or becomes labels."""
     todo, seen = [cut.id], {cut.id}
     for id in todo:
         for child in graph.children[id]:
@@ -23,7 +29,7 @@ def _meetings(graph: Graph, cut: Node, after: set[int]) -> Iterator[Node]:
                 continue
             seen.add(child)
             carries = "no_grad" not in node.facts and any(t.requires_grad for t in node.outputs)
-            if carries and any(_is_trained(graph, ref) for ref in node.inputs):
+            if _is_hard(node) or (carries and any(_is_trained(graph, ref) for ref in node.inputs)):
                 yield node
             elif child in after:
                 todo.append(child)
@@ -34,8 +40,10 @@ def _compares(graph: Graph, node: Node) -> bool:
     if node.op.endswith(_LOSSES):
         return _is_trained(graph, node.inputs[0])
     if node.op == "sub":
-        readers = [graph.nodes[id].op for id in graph.children[node.id]]
-        return bool(readers) and set(readers) <= _DISTANCES
+        readers = [graph.nodes[id] for id in graph.children[node.id]]
+        if len(readers) == 1 and readers[0].op == "mul" and len(readers[0].inputs) == 1:
+            readers = [graph.nodes[id] for id in graph.children[readers[0].id]]
+        return bool(readers) and all(reader.op in _MEASURES for reader in readers)
     # Cross entropy with soft labels, written out.
     trained = [ref for ref in node.inputs if _is_trained(graph, ref)]
     return node.op == "mul" and lineage.behind_views(graph, trained[0]).op == "log_softmax"
@@ -60,4 +68,6 @@ def is_target(graph: Graph, cut: Node, useful: set[int]) -> bool:
         return False
     after = lineage.descendants(graph, [cut.id], max(useful))
     met = [node for node in _meetings(graph, cut, after) if node.id in useful]
-    return bool(met) and all(_compares(graph, n) or _judges(graph, n, after) for n in met)
+    return bool(met) and all(
+        _is_hard(node) or _compares(graph, node) or _judges(graph, node, after) for node in met
+    )

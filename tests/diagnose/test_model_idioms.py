@@ -88,6 +88,14 @@ FAULTS = {
         {"device": "cuda"},
         fix=".to(torch.float32)",
     ),
+    "scores for every step": Fault(
+        net(
+            "h = x * 2\nreturn F.cross_entropy(h, h[:, 0, 0].long() * 0)  #> return h",
+            inputs=SEQUENCE,
+        ),
+        SHAPE,
+        fix=None,
+    ),
     "labels for gather": Fault(
         net("return x.gather(1, y)  #> return x", inputs=LABELLED, args="x, y"),
         SHAPE,

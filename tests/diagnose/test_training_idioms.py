@@ -30,6 +30,41 @@ FAULTS = {
         says="`scale` gets no gradient",
         fix=None,
     ),
+    "wrapped as a new leaf": fault(
+        "h = self.fc(x)\nh = torch.autograd.Variable(h, requires_grad=True)  #> pass\nreturn h * 2",
+        CUT,
+        says="new leaf",
+        fix="h = h",
+    ),
+    "wrapped as a parameter": fault(
+        "h = self.fc(x)\nh = nn.Parameter(h)  #> pass\nreturn h * 2", CUT, says="new leaf"
+    ),
+    "a loss wrapped as a new leaf": fault(
+        "return torch.autograd.Variable(self.fc(x).sum(), requires_grad=True)"
+        "  #> return self.fc(x)",
+        CUT,
+        fix="return self.fc(x).sum()",
+    ),
+    "a variance that cancels": Fault(
+        net(
+            """
+            v = (x * x).mean(1) - x.mean(1) ** 2  #> v = x.var(1)
+            return (v + 1e-3).sqrt()
+            """,
+            inputs="torch.randn(64, 32) * 0.5 + 20",
+        ),
+        "warning non-finite",
+        {"dtype": "bfloat16"},
+        says="too close for bfloat16",
+        fix=None,
+    ),
+    "an op with no derivative": fault(
+        "h = self.fc(x)\nh = h // 0.1  #> pass\nreturn self.head(h)",
+        "error exception",
+        TWO,
+        says="floor_divide",
+        fix=None,
+    ),
     "a sample with no gradient": fault(
         "z = torch.normal(self.fc(x), 1.0)  #> z = self.fc(x)\nreturn self.head(z)",
         CUT,
@@ -98,6 +133,9 @@ MEANT = {
     "a squared error, written out": f"{TEACHER}return (self.head(x) - t).pow(2).mean()",
     "a teacher": f"{TEACHER}return F.kl_div(self.head(x).log_softmax(1), t)",
     "soft labels, written out": f"{TEACHER}return (-t * self.head(x).log_softmax(1)).sum()",
+    "pseudo-labels": f"{TEACHER}return F.cross_entropy(self.head(x), t.argmax(1))",
+    "a reference policy": f"{TEACHER}return F.logsigmoid(0.1 * (self.head(x) - t.log()))",
+    "a score that is only logged": "[].append(self.fc(x).sum().item())\nreturn self.head(x)",
     "a discriminator's step": "return self.head(self.fc(x).detach()) - self.head(x)",
 }
 
@@ -131,7 +169,7 @@ def test_fault(fault, tmp_path):
 
 
 @each("forward", MEANT)
-def test_a_cut_around_a_target_is_only_info(forward, tmp_path):
+def test_a_cut_that_is_meant_is_only_info(forward, tmp_path):
     trace = assert_quiet(tmp_path, net(forward, TWO), BACK)
     assert "no-gradient" in [finding.rule for finding in trace.findings], report(trace)
 
