@@ -31,7 +31,6 @@ FIELDS: Mapping[str, Callable[[Node], str]] = {
     "shape": _each(lambda tensor: tuple(tensor.shape)),
     "requires_grad": _each(lambda tensor: tensor.requires_grad),
     "arguments": lambda node: f"({spelled(node)})",
-    "autocast": lambda node: str(node.facts.get("autocast", "off")).removeprefix("torch."),
     "error": lambda node: node.error or "",
 }
 

@@ -118,6 +118,16 @@ def _conversions(graph: Graph, node: Node) -> list[Remark]:
     ]
 
 
+def _was_cast(graph: Graph, node: Node) -> bool:
+    """Whether an op under autocast has another dtype than its arguments alone would give it."""
+    given = [graph.tensor(ref) for ref in node.inputs]
+    dtypes = {tensor.dtype for tensor in given if tensor.shape and tensor.dtype.is_floating_point}
+    asked = any(isinstance(value, torch.dtype) for value in (*node.args, *node.kwargs.values()))
+    if asked or node.writes or not dtypes or not node.outputs or plain_name(node.op) in CONVERSIONS:
+        return False
+    return node.outputs[0].dtype.itemsize != max(dtype.itemsize for dtype in dtypes)
+
+
 def _facts(graph: Graph, node: Node) -> list[Remark]:
     facts = node.facts
     found = []
@@ -131,7 +141,8 @@ def _facts(graph: Graph, node: Node) -> list[Remark]:
     if facts.get("escape") in ESCAPES:
         found.append(Remark("escape", *ESCAPES[facts["escape"]]))
     if "autocast" in facts:
-        found.append(Remark("convert", "autocast", f"Autocast ran it in {facts['autocast']}."))
+        look = ("convert", "autocast") if _was_cast(graph, node) else ("note", "")
+        found.append(Remark(*look, f"It ran in {facts['autocast']}, under autocast."))
     if facts.get("origin") in ORIGINS:
         found.append(Remark("note", "", ORIGINS[facts["origin"]]))
     if "value" in facts:

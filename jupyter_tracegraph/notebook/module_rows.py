@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from ..graph import Graph
 
 ROWS = 24
+# In a chart of more rows than this, those with less than this share of the total are pooled.
+FEW_ROWS, SLIVER = 10, 0.005
 # More numbered siblings of one type than this share their rows: `layers.*.mlp`.
 ALIKE = 8
 
@@ -37,7 +39,10 @@ def module_rows(graph: Graph, amounts: Mapping[str, float]) -> dict[str, str]:
             depth[module] += 1
 
     ranked = sorted(weight, key=weight.__getitem__, reverse=True)
-    rest = set(ranked[ROWS - 1 :] if len(ranked) > ROWS else ())
+    least = SLIVER * sum(weight.values()) if len(ranked) > FEW_ROWS else 0
+    shown = sum(amount >= least for amount in weight.values())
+    rest = set(ranked[min(shown, ROWS - 1) :])
+    rest = rest if len(rest) > 1 else set()
     parents = {path[:end] for path in weight for end in range(len(path))}
 
     def label(path: Path) -> str:

@@ -9,6 +9,7 @@ from torch import nn
 import jupyter_tracegraph as tg
 from jupyter_tracegraph.graph import Graph, Group, Node, Ref, align, saved
 from jupyter_tracegraph.graph.diff import diff
+from jupyter_tracegraph.graph.remarks import remarks
 
 X = torch.randn(4, 3)
 
@@ -52,6 +53,20 @@ def test_float32_against_autocast():
     found = diff(graph_of(model), mixed)
     assert listed(found) == [("changed", "linear", ""), ("changed", "output", "")]
     assert "dtype float32 → bfloat16" in found.entries[0].text
+
+
+def test_autocast_marks_only_the_ops_that_it_changes():
+    layer = nn.Linear(3, 3)
+
+    def run(x):
+        return layer(x.sin()).relu().float() + x
+
+    with torch.autocast("cpu", torch.bfloat16):
+        mixed = graph_of(run)
+    changed = {mixed.nodes[change.b].op for change in diff(graph_of(run), mixed).changed}
+    assert changed == {"linear", "relu"}
+    badged = [n.op for n in mixed.nodes if "autocast" in [r.badge for r in remarks(mixed, n)]]
+    assert badged == ["linear"]
 
 
 def test_an_op_inserted_among_its_like_is_the_one_marked():

@@ -33,6 +33,12 @@ def test_parameters_and_flops_are_the_models(profiled):
     assert flops["2"] == 2 * 3 * 8 * 2
 
 
+def test_slivers_share_a_bar():
+    model = nn.Sequential(nn.Linear(500, 500), nn.Linear(500, 1), *(nn.PReLU() for _ in range(11)))
+    lengths = bars(tg.trace(model, torch.ones(500)).plot("parameters"))
+    assert lengths == {"0": 500 * 501, "12 others": 501 + 11}
+
+
 def test_a_tied_weight_counts_once():
     case = CASES["reused_module_and_tied_weight"]()
     assert sum(bars(tg.trace(case.model, case.args).plot("parameters")).values()) == 33

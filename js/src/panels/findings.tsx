@@ -5,7 +5,7 @@ import { useStore } from "../state/store";
 import { CopyButton } from "../ui/copy";
 import { plural } from "../ui/format";
 import { Icon } from "../ui/icon";
-import { Buttons, Facts, nodeName, Paged, Prose, SourceLines } from "./parts";
+import { Buttons, Dotted, Facts, nodeName, Paged, Prose, SourceLines } from "./parts";
 
 export function Findings({ graph }: { graph: Graph }) {
   const { findings, failure } = graph.data;
@@ -68,7 +68,7 @@ function Entry({ graph, index }: { graph: Graph; index: number }) {
           void reveal(store, [id]);
         }}
       >
-        {nodeName(graph, id)}
+        <Dotted text={nodeName(graph, id)} />
       </button>
     );
   return (
