@@ -32,20 +32,31 @@ def outline(
     graph: Graph, findings: Sequence[Finding] = (), marks: Mapping[int, Hashable] | None = None
 ) -> Outline:
     """Folds neighbours with the same ops, wiring, shapes, dtypes, devices, findings and marks."""
-    return _Folder(graph, _node_signatures(graph, findings, marks or {})).outline()
+    involved, marks = _involved(findings), dict(marks or {})
+    # The payload, the still picture and the table of one widget all ask for it. The graph's own
+    # attribute holds the last one, which refers to the graph, so that both are freed together.
+    last = vars(graph).get("_outline")
+    if last is None or last[:2] != (involved, marks):
+        tree = _Folder(graph, _node_signatures(graph, involved, marks)).outline()
+        last = vars(graph)["_outline"] = (involved, marks, tree)
+    return last[2]
 
 
-def _node_signatures(
-    graph: Graph, findings: Sequence[Finding], marks: Mapping[int, Hashable]
-) -> list[int]:
-    """Equal numbers for nodes that look the same."""
+def _involved(findings: Sequence[Finding]) -> dict[int, tuple[int, ...]]:
+    """For each node, the index of each finding that it shows, and ~index of each that it causes."""
     involved: dict[int, tuple[int, ...]] = {}
     for index, finding in enumerate(findings):
         for id in {*finding.symptoms, *([] if finding.node is None else [finding.node])}:
             involved[id] = (*involved.get(id, ()), index)
         if finding.severity != "info" and finding.cause is not None:
             involved[finding.cause] = (*involved.get(finding.cause, ()), ~index)
+    return involved
 
+
+def _node_signatures(
+    graph: Graph, involved: Mapping[int, Hashable], marks: Mapping[int, Hashable]
+) -> list[int]:
+    """Equal numbers for nodes that look the same."""
     nodes = graph.nodes
     numbers: dict[Hashable, int] = {}
 
