@@ -10,6 +10,7 @@ from torch import fx
 
 from ..graph import Address, ExportError
 from ..graph.units import counted
+from ..passes.check import gap, tolerance_for
 from ..passes.origin import matching, origin
 from ..passes.runnable import Interface
 from ..passes.stage import Stage
@@ -124,17 +125,34 @@ class Proof:
         foreign = (n for n in nodes if str(n.target).partition(".")[0] not in _LIBRARIES)
         return self.by_line((node, f"{node.target} {reason}") for node in foreign)
 
+    def _against_stage(self, run: Run) -> str | None:
+        """The bound for int8 weights would hide a fault of the file, which has no such excuse."""
+        stage = self.stage
+        tolerance = tolerance_for(t.dtype for node in stage.graph.nodes for t in node.outputs)
+        for inputs in stage.samples:
+            results = []
+            for function in (run, stage.fork()):
+                with stage.baseline.example.randomness():
+                    results.append(function(*[tensor.clone() for tensor in inputs]))
+            for index, (got, wanted) in enumerate(zip(*results, strict=True)):
+                scale = stage.baseline.scales.get(index, 0.0)
+                if problem := gap(got, wanted, tolerance, scale).problem:
+                    return f"{stage.output_names[index]} {problem}"
+        return None
+
     def compare(self, who: str, run: Run, explain: Callable[[], Iterable[Problem]] = tuple) -> None:
         """Refuse unless `run`, which is the written file, agrees with the user's model."""
         self.job.progress(f"Comparing {who} with the model")
         check = self.stage.verify(run)
         self.job.max_abs_error = check.max_abs_error if check.compared else None
         name = who[0].upper() + who[1:]
-        if check.ok:
+        if check.ok and check.caveat and (problem := self._against_stage(run)):
+            self.job.refuse([*explain(), Problem(f"{name} is not the quantized graph: {problem}.")])
+        elif check.ok:
             self.job.verified = (
                 f"{name} agrees with the model on {counted(check.compared, 'input')} "
-                f"(max error {check.max_abs_error:.2g})."
-            )
+                f"(max error {check.max_abs_error:.2g}). {check.caveat}"
+            ).strip()
         else:
             causes = explain() if self.stage.check.ok else ()
             self.job.refuse([*causes, Problem(f"{name} fails the check: {check.problem}.")])

@@ -1,15 +1,23 @@
 """PT2: a torch.export program, which is loaded again and run."""
 
 import inspect
+import math
+import operator
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import fx, nn
 
 from ..graph import ExportError
-from ..passes import recurrent
+from ..passes import free_sizes
+from ..passes.editing import op_name, value
+from ..passes.inputs import unfilled
 from ..passes.program import quietly
+from ..passes.signature import sizes_of
 from ..passes.stage import Stage
+from ..passes.torch_private import drop_guards
+from .assumptions import Sizes, assuming_nodes, disagreement, unfitting_sizes
 from .call import Call, fill, pick, plain_call
 from .errors import Problem, gist
 from .job import Job
@@ -18,14 +26,19 @@ from .proof import Proof
 
 def write(job: Job) -> None:
     proof = Proof.begin(job)
-    call = plain_call(proof.interface)
+    stage, call = proof.stage, plain_call(proof.interface)
+    checked = [sizes_of(stage.dynamic, sample) for sample in stage.samples]
     job.notes += call.notes
     job.notes += map(str, proof.foreign_ops())
     job.progress("Running torch.export")
     try:
         # Given a path, torch names the archive's folder after it and wants the suffix .pt2.
         with quietly(), torch.random.fork_rng(), open(job.path, "wb") as file:
-            torch.export.save(_program(proof.stage, call), file)
+            program = _program(stage, call)
+            # Most of torch's guards only choose a memory layout. These sizes show if any does more.
+            trials = unfitting_sizes(program, stage)
+            _admit(program, stage, call, [*trials, *checked])
+            torch.export.save(program, file)
     except OSError:
         raise
     except Exception as error:
@@ -41,11 +54,50 @@ def write(job: Job) -> None:
     except Exception as error:
         job.refuse([Problem(f"torch.export.load does not read the file back. {gist(error)}")])
         return
-    proof.compare("the reloaded program", run)
+    proof.compare("the reloaded program", run, lambda: _causes(proof, checked))
+    if job.verified and (found := disagreement(run, stage.fork, stage, trials)):
+        job.verified = ""
+        causes = _causes(proof, [sizes_of(stage.dynamic, found[1])])
+        job.refuse([*causes, Problem(f"The reloaded program fails the check: {found[0]}.")])
+
+
+def _causes(proof: Proof, trials: Sequence[Sizes]) -> list[Problem]:
+    return proof.by_line(
+        (node, f"torch.export traces {op_name(node)} only for sizes where {condition}.")
+        for node, condition in assuming_nodes(proof.stage, trials)
+    )
+
+
+def _admit(
+    program: torch.export.ExportedProgram, stage: Stage, call: Call, trials: Sequence[Sizes]
+) -> None:
+    """Take out the guards that would refuse these sizes."""
+    scopes = []
+    for sizes in trials:
+        tensors = unfilled(stage.inputs, stage.dynamic, sizes)
+        scopes.append(fill({**call.args, **call.kwargs}, tensors.__getitem__))
+    drop_guards(program, scopes)
+
+
+def _with_whole_sizes(gm: fx.GraphModule) -> fx.GraphModule:
+    """The file format has no ceil or floor. A quotient of two sizes needs neither."""
+    for node in list(gm.graph.nodes):
+        quotient: Any = node.args[0] if node.target in (math.ceil, math.floor) else None
+        if getattr(quotient, "target", None) is not operator.truediv:
+            continue
+        if all(isinstance(value(part), int | torch.SymInt) for part in quotient.args):
+            top, bottom = quotient.args
+            with gm.graph.inserting_before(node):
+                if node.target is math.ceil:
+                    top = gm.graph.call_function(operator.add, (top, bottom))
+                    top = gm.graph.call_function(operator.sub, (top, 1))
+            node.target, node.args = operator.floordiv, (top, bottom)
+    gm.recompile()
+    return gm
 
 
 def _program(stage: Stage, call: Call) -> torch.export.ExportedProgram:
-    module = _called_as_the_model(stage.fork(), call)
+    module = _called_as_the_model(_with_whole_sizes(stage.fork()), call)
     tensors = [tensor.detach().clone() for tensor in stage.tracing_inputs]
     named, kwargs = fill((dict(call.args), dict(call.kwargs)), tensors.__getitem__)
     args = tuple(named.values())
@@ -54,7 +106,7 @@ def _program(stage: Stage, call: Call) -> torch.export.ExportedProgram:
         if axes:
             shapes[tensor] = dict.fromkeys(axes, torch.export.Dim.AUTO)
     dynamic = shapes.dynamic_shapes(module, args, kwargs) if any(stage.dynamic) else None
-    with recurrent.any_length():
+    with free_sizes.tracing():
         return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic, strict=False)
 
 

@@ -17,7 +17,8 @@ from ..capture.repair import repairing
 from ..capture.state import RandomState
 from ..capture.torch_private import MODULE_ATTRIBUTES
 from ..capture.what_if import what_if_weights
-from ..graph import Node
+from ..graph import Graph, Node
+from . import attributes
 from .inputs import resized, variations
 from .origin import Value
 from .scales import output_scales
@@ -39,6 +40,9 @@ class Sample:
     result: Any
     # The buffers, by name, and the inputs, by index, that the run changed.
     written: Mapping[str | int, torch.Tensor]
+    # Whether the run changed an attribute of a module, and drew from `random` or `numpy.random`.
+    rebinds: bool = False
+    draws: bool = False
     # Tensors from inside the model, filled in as they are asked for.
     inner: dict[Value, torch.Tensor] = field(default_factory=dict)
 
@@ -124,12 +128,11 @@ class Original:
         with self.untouched(guard=False):
             return record_tape(call, self._recording, self.roots.values())
 
-    def raises_without_values(self, inputs: Sequence[torch.Tensor]) -> bool:
-        """Whether the model refuses inputs of these shapes. It does no arithmetic to find out."""
+    def without_values(self, inputs: Sequence[torch.Tensor]) -> Graph:
+        """What the model does with inputs of these shapes. It does no arithmetic to find out."""
         with self.untouched(guard=False):
             options = dataclasses.replace(self._recording, fake=True)
-            failure = record(_with_inputs(self.call, inputs), options).graph.failure
-        return failure is not None and not failure.ours
+            return record(_with_inputs(self.call, inputs), options).graph
 
     def run(self, name: str, inputs: Sequence[torch.Tensor], seed: int | None = None) -> Sample:
         """Raises what the model raises. With no seed, the random state is that of the trace."""
@@ -142,7 +145,9 @@ class Original:
         given = [tensor for _, tensor in trees.leaves((args, kwargs))]
         with self.running(call):
             buffers = {name: tensor.detach().clone() for name, tensor in self._state()}
+            kept, dice = attributes.of(self.roots), _dice()
             output = call.model(*args, **kwargs)
+            effects = bool(attributes.changed(kept, attributes.of(self.roots))), dice != _dice()
             before: dict[Any, torch.Tensor] = {**buffers, **dict(enumerate(inputs))}
             written: dict[Any, torch.Tensor] = {
                 key: tensor.detach().clone()
@@ -150,7 +155,7 @@ class Original:
                 if key in before and not same_tensor(tensor, before[key])
             }
             outputs = tuple((path, t.detach().clone()) for path, t in trees.leaves(output))
-            return Sample(name, call, tuple(inputs), outputs, hollow(output), written)
+            return Sample(name, call, tuple(inputs), outputs, hollow(output), written, *effects)
 
     def _run_without_values(self, name: str, call: Call, inputs: Sequence[torch.Tensor]) -> Sample:
         """The recorder gets past the checks of values that stop a plain run on the meta device."""
@@ -197,7 +202,13 @@ class Baseline:
     def __init__(self, original: Original, tape: Tape, generation: int) -> None:
         self.original, self.tape, self.generation = original, tape, generation
         call, nodes = original.call, tape.graph.nodes
-        original.written_parameters = {nodes[ref.node].name for n in nodes for ref in n.writes}
+        # By memory, since a write may go through a view or `.data`.
+        written = {tape.graph.tensor(ref).storage for node in nodes for ref in node.writes}
+        original.written_parameters = {
+            node.name
+            for node in nodes
+            if node.kind == "parameter" and node.outputs[0].storage in written
+        }
         self.example = original.run("the example", [tensor for _, tensor in call.inputs()])
         self.signature = Signature.of(call.model, call.args, call.kwargs, self.example.result)
         self.scales: Mapping[Any, float] = output_scales(tape, self.example.inputs)
@@ -236,6 +247,11 @@ def _count_nan(sample: Sample) -> int:
 def _with_inputs(call: Call, inputs: Sequence[torch.Tensor]) -> Call:
     args, kwargs = filled((call.args, call.kwargs), inputs)
     return dataclasses.replace(call, args=args, kwargs=kwargs)
+
+
+def _dice() -> Any:
+    _, words, *position = np.random.get_state()
+    return random.getstate(), np.asarray(words).tobytes(), position
 
 
 def _seeded(seed: int) -> RandomState:

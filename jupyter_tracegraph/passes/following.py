@@ -4,6 +4,7 @@ There are two ways to run it: its own Python code, or the recorded calls as stra
 """
 
 import contextlib
+import functools
 import linecache
 import re
 import sys
@@ -22,7 +23,9 @@ from ..graph import Address, Graph, Group, Node, PassError, Ref, Source
 from . import guards, torch_private
 from .check import Limit
 from .origin import Given, Origin
-from .signature import filled
+from .packed import Packing
+from .signature import filled, symbolic_values
+from .stand_ins import STAND_INS
 from .tape import Step, Tape, results_of
 
 STAMP = "tracegraph_origin"
@@ -57,6 +60,7 @@ class Follower(TorchFunctionMode):
         for step in tape.steps:
             self._waiting.setdefault((step.node.op, step.node.source), deque()).append(step)
         self._sized: torch.Tensor | None = None
+        self._stand_ins = {**STAND_INS, **Packing().stand_ins()}
         # Each traced op is stamped with an index into this.
         self.origins: list[Origin] = []
         # Results of random ops. Dropping an unused one would change what the next ones draw.
@@ -64,16 +68,19 @@ class Follower(TorchFunctionMode):
         self.limits: list[Limit] = []
         # For each guard on the dynamic sizes, the op that added it. None where Python did.
         self.guard_origins: list[Origin | None] = []
+        # Where the model's result has a Python number that it computed from its inputs.
+        self.computed: str | None = None
 
     def run_model(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         args, kwargs = filled((self._call.args, self._call.kwargs), tensors)
         self._top, self._sized = sys._getframe(), next(iter(tensors), None)
         try:
-            with torch_private.tolist_observed(), self:
+            with torch_private.tolist_observed(), torch_private.layers_trusting(), self:
                 output = self._call.model(*args, **kwargs)
         finally:
             self._top = None
         self._note_guards(None)
+        self.computed = next(symbolic_values(output), None)
         return [tensor for _, tensor in trees.leaves(output)]
 
     def replay(
@@ -96,7 +103,8 @@ class Follower(TorchFunctionMode):
             args, kwargs = fetch((step.args, step.kwargs))
             with self._stamped(self._origin(step.node)), _autocast(*step.autocast):
                 try:
-                    result = self._run(step, step.function, args, kwargs)
+                    function = self._traceable(step.node.op, step.function)
+                    result = self._run(step, function, args, kwargs)
                 except Exception as error:
                     raise Untraceable(step.node, f"{type(error).__name__}: {error}") from error
                 for index, tensor in enumerate(results_of(step.function, args, kwargs, result)):
@@ -122,6 +130,9 @@ class Follower(TorchFunctionMode):
                     self.limits.append(guards.size_limit(self.origins[-1]))
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if torch.compiler.is_dynamo_compiling():
+            # torch.cond compiles its branches, and this method with them.
+            return func(*args, **kwargs or {})
         traits, kwargs = ops.traits_of(func), kwargs or {}
         if traits.silent:
             return func(*args, **kwargs)
@@ -134,9 +145,14 @@ class Follower(TorchFunctionMode):
         step = waiting.popleft() if waiting else None
         found = self._origin(step.node) if step else self._unrecorded(traits.name, source)
         with self._stamped(found):
+            func = self._traceable(traits.name, func)
             result = self._run(step, func, args, kwargs) if step else func(*args, **kwargs)
         self._note_guards(found)
         return result
+
+    def _traceable(self, op: str, function: Any) -> Any:
+        stand_in = self._stand_ins.get(op)
+        return functools.partial(stand_in, function) if stand_in else function
 
     def _run(self, step: Step, function: Any, args: Any, kwargs: Any) -> Any:
         node = step.node

@@ -4,7 +4,8 @@ The model's own code is traced with torch.export if that gives a graph that agre
 the recorded calls are traced in its place.
 """
 
-from collections.abc import Iterator, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -13,14 +14,14 @@ from torch import fx
 from ..capture import frames
 from ..graph import PassError, Source
 from . import axes as free_axes
-from . import guards, program, shapes, signature, torch_private
+from . import guards, program, python_state, shapes, signature, torch_private
 from .assertions import asserting_lines
 from .axes import Assumption
 from .baseline import Baseline, Sample
-from .check import Limit
+from .check import Limit, gap
 from .editing import prune
 from .following import Follower, Untraceable, varying_nodes
-from .ops import is_pure
+from .ops import is_pure, overwritten
 from .origin import origin
 from .outputs import Output
 from .signature import Axes, sizes_of
@@ -43,6 +44,8 @@ class Traced(NamedTuple):
     assumptions: Sequence[Assumption]
     # The axes that tracing fixed, with the line that did it.
     fixed: dict[str, Source | None]
+    # Where the result has a Python number that is computed from the inputs.
+    computed: str | None
 
 
 def lower(baseline: Baseline, axes: Axes) -> Stage:
@@ -130,19 +133,29 @@ def _attempt(
         return _attempt(baseline, way, free_axes.without(axes, list(traced.fixed)), others, limits)
 
     gm = traced.gm
-    gm.meta["limits"] = (*limits, *gm.meta["limits"], *_frozen_results(baseline, axes, others))
+    frozen = _frozen_results(baseline, axes, others, traced.computed)
+    updated = [gm.meta["names"].get(node.target, "") for node in overwritten(gm)]
+    frozen += python_state.limits(baseline, updated)
+    gm.meta["limits"] = (*limits, *gm.meta["limits"], *frozen)
     stage = Stage.build(fork(gm, compiled=False), baseline, axes, baseline.same_size)
     if not any(axes) or not stage.check.ok:
         return stage
-    return _with_other_sizes(stage, traced, [*others, at], sizes_of(axes, at.inputs))
+
+    def assumptions_at(sample: Sample) -> Sequence[Assumption]:
+        with contextlib.suppress(Exception):
+            return (traced if sample is at else _trace(baseline, way, axes, sample)).assumptions
+        return ()
+
+    return _with_other_sizes(stage, assumptions_at, [*others, at], at)
 
 
 def _with_other_sizes(
-    stage: Stage, traced: Traced, others: Sequence[Sample], traced_at: dict[str, int]
+    stage: Stage,
+    assumptions_at: Callable[[Sample], Sequence[Assumption]],
+    others: Sequence[Sample],
+    traced: Sample,
 ) -> Stage:
     """The stage, checked at other sizes too. Where it differs there, that becomes a limit."""
-    import sympy
-
     baseline, axes, tolerance = stage.baseline, stage.dynamic, stage.check.tolerance
     gm, example = stage.fork(), sizes_of(axes, baseline.example.inputs)
 
@@ -153,7 +166,13 @@ def _with_other_sizes(
     def agrees(sample: Sample) -> bool:
         return (found := verdict(sample)) is not None and not found.problem
 
-    limits = list(free_axes.doubted(traced.assumptions, baseline, axes, traced_at, agrees))
+    def differs(sample: Sample) -> bool:
+        # Many ops refuse an empty tensor. Only another result is a fault.
+        pairs = zip(run_graph(gm, sample).outputs, sample.outputs, strict=False)
+        return any(gap(got, wanted, tolerance).problem for got, (_, wanted) in pairs)
+
+    limits = list(free_axes.doubted(assumptions_at, baseline, axes, traced, agrees))
+    limits += free_axes.when_empty(baseline, axes, differs)
     if not all(limit.allows(example) for limit in limits):
         raise PassError(f"the example is outside of what was traced: {limits[0]}")
     samples = []
@@ -168,14 +187,7 @@ def _with_other_sizes(
             continue
         node = found.node and first_difference(gm, baseline, sample, found.node, tolerance)
         source = cause.source if node and (cause := origin(node)) else None
-        for label in [label for label in sizes if sizes[label] != example[label]]:
-            size, why = sympy.Symbol(label), f"at {sample.name}, {found.problem}"
-            if sizes[label] == 1:
-                message, condition = f"the axis {label!r} cannot be 1: {why}", sympy.Ne(size, 1)
-            else:
-                message = free_axes.pinned(label, example[label], source, why).message
-                condition = sympy.Eq(size, example[label])
-            limits.append(Limit("pinned", message, source, condition=condition))
+        limits += free_axes.excluding(sizes, example, source, f"at {sample.name}, {found.problem}")
     gm.meta["limits"] = (*gm.meta["limits"], *limits)
     return Stage.build(gm, baseline, axes, [*baseline.same_size, *samples])
 
@@ -189,16 +201,18 @@ def _fits(sample: Sample, example: Sample, axes: Axes) -> bool:
     )
 
 
-def _frozen_results(baseline: Baseline, axes: Axes, others: Sequence[Sample]) -> list[Limit]:
+def _frozen_results(
+    baseline: Baseline, axes: Axes, others: Sequence[Sample], computed: str | None
+) -> list[Limit]:
     """A limit if the model returns a Python value that differs from one input to the next."""
     example, graph = baseline.example, baseline.tape.graph
-    for sample in (*baseline.same_size[1:], *[s for s in others if _fits(s, example, axes)]):
-        if path := signature.first_difference(example.plain, sample.plain):
-            escapes = [node.source for node in graph.nodes if "escape" in node.facts]
-            source = escapes[-1] if escapes else graph.nodes[-1].source
-            message = f"{path} is no tensor, so it is frozen at its value for the example"
-            return [Limit("value", message, source)]
-    return []
+    samples = (*baseline.same_size[1:], *[s for s in others if _fits(s, example, axes)])
+    differing = (signature.first_difference(example.plain, sample.plain) for sample in samples)
+    if not (path := computed or next(filter(None, differing), None)):
+        return []
+    escapes = [node.source for node in graph.nodes if "escape" in node.facts]
+    message = f"{path} is no tensor, so it is frozen at its value for the example"
+    return [Limit("value", message, escapes[-1] if escapes else graph.nodes[-1].source)]
 
 
 def _trace(baseline: Baseline, way: Way, axes: Axes, at: Sample) -> Traced:
@@ -215,9 +229,10 @@ def _trace(baseline: Baseline, way: Way, axes: Axes, at: Sample) -> Traced:
         fakes.extend(tensors)
         for tensor, named in zip(tensors, axes, strict=True):
             symbols.update({torch_private.expression(tensor.shape[a]): x for a, x in named.items()})
-        outputs = (
-            follower.replay(tensors, weights.by_node()) if weights else follower.run_model(tensors)
-        )
+        if weights:
+            outputs = follower.replay(tensors, weights.by_node())
+        else:
+            outputs = program.writing_buffers(roots, lambda: follower.run_model(tensors))
         if len(outputs) != len(at.outputs):
             raise PassError(f"it returns {len(outputs)} tensors when traced, not {len(at.outputs)}")
         return outputs + follower.draws
@@ -243,7 +258,7 @@ def _trace(baseline: Baseline, way: Way, axes: Axes, at: Sample) -> Traced:
             if isinstance(torch_private.expression(node.meta["val"].shape[axis]), int):
                 about = [a for a in assumptions if label in map(str, a.condition.free_symbols)]
                 fixed[label] = about[-1].source if about else at.call.source
-    return Traced(gm, assumptions, fixed)
+    return Traced(gm, assumptions, fixed, follower.computed)
 
 
 def _assumptions(

@@ -13,8 +13,9 @@ import torch
 from torch import fx, nn
 
 from ..capture.tensors import is_dense
+from ..capture.torch_private import slots
 from ..graph import Node, PassError
-from . import dialect, recurrent, torch_private
+from . import dialect, free_sizes, torch_private
 from .following import STAMP
 from .ops import aten
 from .origin import Origin
@@ -52,6 +53,27 @@ class Weights(nn.Module):
         return {index: getattr(self, f"weight_{index}") for index in self._ids}
 
 
+def writing_buffers(
+    roots: Iterable[nn.Module], run: Callable[[], list[torch.Tensor]]
+) -> list[torch.Tensor]:
+    """Call `run`, and turn each `self.buffer = new` in it into a write, which tracing sees."""
+    owners = dict.fromkeys(module for root in roots for module in root.modules())
+    before = [(m, name, old) for m in owners for name, old in slots(m)[1].items()]
+    outputs, writes = run(), []
+    for module, name, old in before:
+        new = getattr(module, name, None)
+        if old is None or new is None or new is old:
+            continue
+        if _kind(old) == _kind(new):
+            writes.append((old, new.detach().clone()))
+            slots(module)[1][name] = old
+    # What is returned may be the old value.
+    outputs = [tensor.clone() for tensor in outputs] if writes else outputs
+    for old, new in writes:
+        old.copy_(new)
+    return outputs
+
+
 @contextlib.contextmanager
 def quietly() -> Iterator[None]:
     """torch logs and prints pages about an attempt that fails, when the next one may well work."""
@@ -73,7 +95,7 @@ def export(module: nn.Module, inputs: Sequence[torch.Tensor], axes: Axes) -> "Ex
         if named:
             shapes[tensor] = dict.fromkeys(named, torch.export.Dim.AUTO)
     dynamic = shapes.dynamic_shapes(module, copies) if any(axes) else None
-    with recurrent.any_length():
+    with free_sizes.tracing():
         return torch.export.export(module, copies, dynamic_shapes=dynamic, strict=False)
 
 
@@ -86,7 +108,7 @@ def functional_program(
         if isinstance(region, fx.GraphModule) and _is_autocast_region(program.graph_module, region):
             # Run node by node, so that the ops inside keep their stamps when they are inlined.
             region.forward = functools.partial(_interpret, region)
-    with recurrent.any_length():
+    with free_sizes.tracing():
         return program.run_decompositions({})
 
 
@@ -195,6 +217,10 @@ class _Attributes:
             return eager.name
         users = [found for user in old.users if (found := _meta(user, self._origins).get("origin"))]
         return f"{users[0].address.module if users else ''}.constant".lstrip(".")
+
+
+def _kind(tensor: torch.Tensor) -> Any:
+    return (*map(torch_private.expression, tensor.shape), tensor.dtype, tensor.device)
 
 
 def _identity(tensor: torch.Tensor) -> Any:

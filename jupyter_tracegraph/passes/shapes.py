@@ -11,7 +11,7 @@ import torch
 from torch import fx
 
 from ..graph import TensorInfo
-from . import recurrent, torch_private
+from . import free_sizes, torch_private
 from .weights import attribute
 
 
@@ -45,9 +45,9 @@ def infer(gm: fx.GraphModule, node: fx.Node) -> None:
         if isinstance(real, torch.Tensor):
             node.meta["val"] = torch_private.fake_like(_fake_mode(gm), real)
     else:
-        args, kwargs = fx.node.map_arg((node.args, node.kwargs), lambda n: n.meta["val"])
-        looping = node.target in recurrent.OPS
-        with faking(gm), recurrent.any_length() if looping else contextlib.nullcontext():
+        args, kwargs = fx.node.map_arg((node.args, node.kwargs), lambda n: _argument(gm, n))
+        pinning = node.target in free_sizes.SHAPES
+        with faking(gm), free_sizes.tracing() if pinning else contextlib.nullcontext():
             if node.op == "call_module":
                 module = gm.get_submodule(str(node.target))
                 named = [*module.named_parameters(), *module.named_buffers()]
@@ -59,6 +59,12 @@ def infer(gm: fx.GraphModule, node: fx.Node) -> None:
                 node.meta["val"] = node.target(*args, **kwargs)
     node.meta["guessed"] = any(n.meta.get("guessed") for n in node.all_input_nodes)
     node.meta["inferred_from"] = _key(gm, node)
+
+
+def _argument(gm: fx.GraphModule, node: fx.Node) -> Any:
+    """The branches of a torch.cond are modules, which have no fake value."""
+    held = attribute(gm, str(node.target)) if node.op == "get_attr" else None
+    return held if isinstance(held, torch.nn.Module) else node.meta["val"]
 
 
 def is_current(gm: fx.GraphModule, node: fx.Node) -> bool:

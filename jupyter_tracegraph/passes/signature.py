@@ -89,6 +89,19 @@ def plain_values(value: Any, name: str) -> Iterator[tuple[str, Any]]:
         yield name, value.tolist()
 
 
+def symbolic_values(result: Any) -> Iterator[str]:
+    """The paths in a traced result at which a number stands for something not yet known."""
+    for path, holder in trees.walk([result], "_"):
+        if isinstance(holder, torch.Tensor):
+            continue
+        items = dict(enumerate(holder)) if isinstance(holder, tuple | list) else holder
+        named = {f"[{k!r}]": v for k, v in items.items()} if isinstance(items, Mapping) else {}
+        named |= {f".{k}": v for k, v in getattr(holder, "__dict__", {}).items()}
+        for step, item in named.items():
+            if isinstance(item, torch.SymInt | torch.SymFloat | torch.SymBool):
+                yield f"{path}{step}".replace("_[0]", "output", 1)
+
+
 def first_difference(a: Mapping[str, Any], b: Mapping[str, Any]) -> str | None:
     """The first path at which two sets of plain values differ."""
     return next((path for path in {**a, **b} if repr(a.get(path)) != repr(b.get(path))), None)

@@ -2,7 +2,8 @@
 
 import contextlib
 import ctypes
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -92,12 +93,20 @@ def faking(mode: Any) -> Iterator[None]:
         with (
             mode,
             enable_python_dispatcher(),
+            any_size(),
             mode.shape_env.suppress_guards(),
             mode.shape_env.ignore_fresh_unbacked_symbols(),
         ):
             yield
     finally:
         mode.allow_non_fake_inputs = allowed
+
+
+def any_size() -> contextlib.AbstractContextManager[Any]:
+    """Trace ops in the form that holds for every size, and take no size to be above 1."""
+    from torch.fx.experimental import _config
+
+    return _config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
 
 
 def fake_like(mode: Any, real: torch.Tensor) -> torch.Tensor:
@@ -171,6 +180,19 @@ def size_guards(fake: torch.Tensor, start: int = 0) -> list[SizeGuard]:
     return found
 
 
+def drop_guards(program: Any, calls: Sequence[Mapping[str, Any]]) -> None:
+    """Take from an ExportedProgram each guard that one of these calls, by argument, would trip."""
+
+    def trips(code: str, arguments: Mapping[str, Any]) -> bool:
+        try:
+            return not eval(code, {"L": arguments, "torch": torch, "math": math})
+        except Exception:
+            return False
+
+    guards = program._guards_code
+    program._guards_code = [code for code in guards if not any(trips(code, c) for c in calls)]
+
+
 @contextlib.contextmanager
 def tolist_observed() -> Iterator[None]:
     """Let torch function modes see `tolist`, which a fake tensor implements without them."""
@@ -187,6 +209,30 @@ def tolist_observed() -> Iterator[None]:
         yield
     finally:
         cls.tolist = plain
+
+
+@contextlib.contextmanager
+def layers_trusting() -> Iterator[None]:
+    """Spare torch's layers the looks at values and sizes that change nothing in their results.
+
+    nn.Transformer reads a mask to pick a kernel. A recurrent layer checks the size of its state,
+    and for a packed sequence takes the batch size as a plain number to do so.
+    """
+    transformer: Any = torch.nn.modules.transformer
+    changes = [
+        (
+            transformer,
+            "_detect_is_causal_mask",
+            lambda _, is_causal=None, size=None: bool(is_causal),
+        ),
+        (torch.nn.RNNBase, "check_forward_args", lambda *_: None),
+        (torch.nn.LSTM, "check_forward_args", lambda *_: None),
+    ]
+    with contextlib.ExitStack() as stack:
+        for owner, name, new in changes:
+            stack.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, new)
+        yield
 
 
 def is_traced(tensor: torch.Tensor) -> bool:

@@ -1,6 +1,7 @@
 """Running a graph, or anything that stands for it, on the samples and comparing with the model."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -28,6 +29,7 @@ class Verdict(NamedTuple):
     problem: str | None = None
     # The node where it shows.
     node: fx.Node | None = None
+    relative: float | None = None
 
 
 def run_graph(
@@ -49,12 +51,19 @@ def judge(
     outputs: Sequence[Output] = gm.meta["outputs"]
     if len(run.outputs) != len(outputs):
         return Verdict(math.inf, f"it returns {len(run.outputs)} tensors, not {len(outputs)}")
+    # At another size NaN may be the answer, as for the spread of one value.
+    compare = _gap if sample is baseline.example else functools.partial(_gap, nan_counts=True)
     compared: list[tuple[str, Any, Gap]] = [
-        (output.name, node, _gap(got, wanted, tolerance, baseline.scales.get(output.expected, 0.0)))
+        (
+            output.name,
+            node,
+            compare(got, wanted, tolerance, baseline.scales.get(output.expected, 0.0)),
+        )
         for output, node, got, wanted in zip(
             outputs, returned(gm), run.outputs, _expected(outputs, baseline, sample), strict=True
         )
     ]
+    relative = _largest(found.relative for _, _, found in compared)
     if gm.meta["form"] == "original":
         present = {output.expected for output in outputs}
         missing = [name for i, (name, _) in enumerate(sample.outputs) if i not in present]
@@ -65,8 +74,12 @@ def judge(
     largest = math.nan if any(map(math.isnan, errors)) else max(errors, default=math.nan)
     for name, node, found in compared:
         if found.problem:
-            return Verdict(largest, f"{name} {found.problem}", node)
-    return Verdict(largest)
+            return Verdict(largest, f"{name} {found.problem}", node, relative)
+    return Verdict(largest, relative=relative)
+
+
+def _largest(errors: Iterable[float | None]) -> float | None:
+    return max((error for error in errors if error is not None), default=None)
 
 
 def summarise(
@@ -85,7 +98,8 @@ def summarise(
         noted = guard and dataclasses.replace(guard, message=f"{guard.message} {note}")
         limits = [noted or Limit("guard", note), *[x for x in limits if x is not guard]]
     ok = bool(known) and problem is None
-    return Check(ok, max(known, default=math.nan), tuple(limits), len(known), tolerance, problem)
+    largest, relative = max(known, default=math.nan), _largest(v.relative for _, v in done)
+    return Check(ok, largest, tuple(limits), len(known), tolerance, problem, None, relative)
 
 
 def first_difference(
@@ -110,7 +124,14 @@ def first_difference(
     return min((node for node in reached if agrees.get(node) is False), default=shows_at)
 
 
-def _gap(got: Any, wanted: torch.Tensor | None, tolerance: float, scale: float = 0.0) -> Gap:
+def _gap(
+    got: Any,
+    wanted: torch.Tensor | None,
+    tolerance: float,
+    scale: float = 0.0,
+    *,
+    nan_counts: bool = False,
+) -> Gap:
     """A gap of NaN means that there was nothing to compare, which is never agreement."""
     if not isinstance(got, torch.Tensor):
         return Gap(math.inf, f"is a {type(got).__name__}, not a tensor")
@@ -119,7 +140,12 @@ def _gap(got: Any, wanted: torch.Tensor | None, tolerance: float, scale: float =
     if got.is_meta or wanted.is_meta:
         return Gap(math.nan, "is on the meta device, where there are no values to compare")
     values = dense(wanted)
-    if values.numel() and values.is_floating_point() and values.float().isnan().all():
+    if (
+        not nan_counts
+        and values.numel()
+        and values.is_floating_point()
+        and values.float().isnan().all()
+    ):
         return Gap(math.nan, "is all NaN in the model too, so there is nothing to compare")
     return gap(got, wanted, tolerance, scale)
 
@@ -149,7 +175,9 @@ def _writes(
     found = []
     for key, tensor in now.items():
         name = gm.meta["names"].get(key, key)
-        if key in written or (name in sample.written and gm.meta["form"] == "original"):
+        # A pass may give a tensor of its own the name of one that the model computes anew.
+        models = isinstance(key, int) or key in gm.meta["names"]
+        if key in written or (models and name in sample.written and gm.meta["form"] == "original"):
             label = baseline.original.input_names[key] if isinstance(key, int) else name
             got, wanted = written.get(key, tensor), sample.written.get(name, tensor)
             result = _gap(got, wanted, tolerance, _STATE_SCALE)

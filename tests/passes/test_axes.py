@@ -138,3 +138,39 @@ def test_inputs_of_different_lengths_get_an_axis_each():
 def test_a_bad_dynamic_is_refused_at_once(dynamic, message):
     with pytest.raises(tg.TracegraphError, match=message):
         tg.trace(lambda x: x, torch.randn(2, 3), dynamic=dynamic)
+
+
+def hidden_by_another(x):
+    y = x.sum(0) if x.shape[0] <= 8 else x.flip(0).sum(0)
+    return y * 2 if x.shape[0] > 30 else y
+
+
+@pytest.mark.parametrize(
+    ("model", "shape"),
+    [
+        (hidden_by_another, (31, 2)),
+        (lambda x: x.sum(0) if x.shape[0] > 0 else x.new_ones(x.shape[1]), (0, 2)),
+        (lambda x: x * 2 if x.shape[0] == 1 and x.shape[1] == 1 else x + 1, (1, 1)),
+    ],
+)
+def test_a_branch_on_a_size_that_tracing_keeps_no_note_of_is_a_limit(model, shape):
+    u = tg.trace(model, torch.randn(3, 2), dynamic={"x": {0: "rows", 1: "columns"}}).lower()
+    assert_agrees(u, model, torch.randn(4, 3))
+    with pytest.raises(tg.TracegraphError, match="does not hold"):
+        u.module(torch.randn(shape))
+
+
+@pytest.mark.filterwarnings("ignore:std")
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda x: x[..., -10:].sum(2) + x[..., :20].sum(2),
+        lambda x: nn.functional.max_pool1d(x, 2),
+        lambda x: x + torch.linspace(-1, 1, x.shape[2]),
+        lambda x: x.std(2),
+    ],
+)
+def test_a_length_is_free_through(model):
+    u = tg.trace(model, torch.randn(1, 2, 4), dynamic={"x": {2: "length"}}).apply("optimize")
+    assert not u.check.limits
+    assert_agrees(u, model, torch.randn(1, 2, 33))

@@ -343,6 +343,26 @@ def test_both_sides_of_a_cond_are_kept():
     torch.testing.assert_close(u.module(-torch.ones(3)), torch.ones(3).cos())
 
 
+def test_the_branches_of_a_cond_may_call_modules():
+    def forward(self, x):
+        return torch.cond(x.sum() > 0, lambda y: self.fc(y), lambda y: y.cos(), (x,))
+
+    model = holding(forward, fc=nn.Linear(3, 3))
+    u = tg.trace(model, torch.ones(3)).apply(tg.passes.cast("double"))
+    torch.testing.assert_close(u.module(torch.ones(3)), model.fc(torch.ones(3)))
+    torch.testing.assert_close(u.module(-torch.ones(3)), torch.ones(3).cos())
+
+
+def test_the_mask_of_a_transformer_is_no_branch():
+    model = nn.TransformerEncoder(
+        nn.TransformerEncoderLayer(4, 1, 4), 1, enable_nested_tensor=False
+    )
+    x, mask = torch.randn(3, 1, 4), nn.Transformer.generate_square_subsequent_mask(3)
+    u = tg.trace(model.eval(), (x, mask)).lower()
+    assert not u.check.limits
+    assert_agrees(u, model, x, mask.T)
+
+
 class TestTheModule:
     @dataclasses.dataclass
     class Result:

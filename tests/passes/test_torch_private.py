@@ -100,3 +100,34 @@ def test_trace_ops_keeps_composites_and_leaves_no_write(fake):
 
     assert targets(lambda x: nn.functional.linear(x, x)) == [aten.linear.default]
     assert targets(lambda x: x.sin().relu_()) == [aten.sin.default, aten.relu.default]
+
+
+def test_with_any_size_a_slice_assumes_nothing():
+    class Tail(nn.Module):
+        def forward(self, x):
+            return x[-9:]
+
+    with torch_private.any_size():
+        shapes = ({0: torch.export.Dim.AUTO},)
+        program = torch.export.export(Tail(), (torch.ones(3),), dynamic_shapes=shapes)
+    assert len(program.module()(torch.ones(20))) == 9
+
+
+def test_a_dropped_guard_no_longer_refuses():
+    class Even(nn.Module):
+        def forward(self, x):
+            return x + 1 if x.shape[0] % 2 == 0 else x
+
+    program = torch.export.export(
+        Even(), (torch.ones(4),), dynamic_shapes=({0: torch.export.Dim.AUTO},)
+    )
+    torch_private.drop_guards(program, [{"x": torch.ones(5)}])
+    assert program.module()(torch.ones(7)).tolist() == [2] * 7
+
+
+def test_layers_trust_their_arguments_only_inside_the_block():
+    layer, wrong = nn.GRU(2, 2), (torch.ones(1, 1, 3), torch.ones(1, 1, 2), None)
+    with torch_private.layers_trusting():
+        layer.check_forward_args(*wrong)
+    with pytest.raises(RuntimeError):
+        layer.check_forward_args(*wrong)

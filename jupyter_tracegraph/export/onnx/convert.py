@@ -10,7 +10,7 @@ import onnxscript.optimizer
 import torch
 from onnx_ir.passes import common
 
-from ...passes import recurrent
+from ...passes import free_sizes
 from .opsets import NATIVE, lower_opset
 
 # The one piece of an fx node's metadata that reaches the ONNX node.
@@ -21,7 +21,7 @@ _TALKATIVE = ("torch.onnx", "onnxscript", "onnx_ir")
 def convert(program: torch.export.ExportedProgram, opset: int) -> ir.Model:
     for node in program.graph.nodes:
         node.meta["stack_trace"] = node.meta.get("custom", {}).get("tracegraph", "")
-    with _quiet(), recurrent.any_length():
+    with _quiet(), free_sizes.tracing():
         native = max(opset, NATIVE)
         result = torch.onnx.export(program, opset_version=native, optimize=False, verbose=False)
         assert result is not None

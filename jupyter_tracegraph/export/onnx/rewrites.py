@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, fx
 
 from ...passes.editing import arguments, aten, expand, insert, prune, replace, value
+from .numerics import FORMS
 
 # In training mode the converter treats each of these as if in eval mode, without a word.
 _BATCH_NORMS = (
@@ -30,10 +31,18 @@ def rewrite(gm: fx.GraphModule) -> None:
         elif node.target in _RESHAPES and first.op == "call_function":
             dense = {"memory_format": torch.contiguous_format}
             node.update_arg(0, insert(gm, node, aten.clone.default, first, **dense))
+        elif node.target in FORMS and _is_inexact(node):
+            expand(gm, node, FORMS[node.target])
         elif node.target in _REWRITES:
             applies, function = _REWRITES[node.target]
             if applies({name: value(given) for name, given in arguments(node).items()}):
                 expand(gm, node, function)
+
+
+def _is_inexact(node: fx.Node) -> bool:
+    """Whether all that it takes is floating, or for the one op that needs it, complex."""
+    tensors = [value(n) for n in node.all_input_nodes]
+    return node.target is aten.angle.default or all(t.is_floating_point() for t in tensors)
 
 
 def _spell_out_batch_norm(gm: fx.GraphModule, node: fx.Node) -> None:
@@ -101,15 +110,45 @@ def _pools_free_axes(given: Mapping[str, Any]) -> bool:
     return free and all(isinstance(size, int) for size in sizes) and set(sizes) != {1}
 
 
-def _masked_attention(
-    query: Tensor, key: Tensor, values: Tensor, attn_mask: Tensor, *args: Any, **kwargs: Any
+def _attention(
+    query: Tensor,
+    key: Tensor,
+    values: Tensor,
+    attn_mask: Tensor | None = None,
+    *args: Any,
+    **kwargs: Any,
 ) -> Tensor:
-    """Where a query may see no key, torch gives zeros, and the converted op a mean or NaN."""
+    """The converter takes four axes only.
+
+    And where a query may see no key, torch gives zeros, and the converted op a mean or NaN.
+    """
+    if {query.ndim, key.ndim, values.ndim} != {4}:
+        leading = torch.broadcast_shapes(*[x.shape[:-3] for x in (query, key, values)])
+
+        def four(x: Tensor) -> Tensor:
+            x = x[(None,) * (len(leading) + 3 - x.ndim)]
+            return x.expand(*leading, -1, -1, -1).flatten(0, -4) if leading else x[None]
+
+        mask = None if attn_mask is None else four(attn_mask)
+        attended = _attention(four(query), four(key), four(values), mask, *args, **kwargs)
+        attended = attended.unflatten(0, leading) if leading else attended[0]
+        return attended if max(query.ndim, key.ndim, values.ndim) > 2 else attended[0]
     attended = aten.scaled_dot_product_attention.default(
         query, key, values, attn_mask, *args, **kwargs
     )
+    if attn_mask is None:
+        return attended
     visible = attn_mask if attn_mask.dtype == torch.bool else attn_mask != -torch.inf
     return torch.where(visible.any(-1, keepdim=True), attended, 0.0)
+
+
+def _sort(x: Tensor, *, stable: bool | None, dim: int = -1, descending: bool = False) -> Any:
+    """It becomes a TopK, which always keeps equal values in their order."""
+    return aten.sort.default(x, dim, descending)
+
+
+def _argsort(x: Tensor, **options: Any) -> Any:
+    return _sort(x, **options)[1]
 
 
 def _flags(given: Mapping[str, Any]) -> bool:
@@ -127,9 +166,14 @@ _REWRITES: Mapping[Any, tuple[Callable[[Mapping[str, Any]], bool], Callable[...,
         (_pools_free_axes, _adaptive_mean),
     ),
     aten.scaled_dot_product_attention.default: (
-        lambda given: given["attn_mask"] is not None,
-        _masked_attention,
+        lambda given: (
+            given["attn_mask"] is not None
+            or any(given[name].ndim != 4 for name in ("query", "key", "value"))
+        ),
+        _attention,
     ),
+    aten.sort.stable: (lambda given: True, _sort),
+    aten.argsort.stable: (lambda given: True, _argsort),
     aten.cdist.default: (lambda given: given["p"] == 2, _distances),
     aten.scatter_reduce.two: (
         lambda given: given["reduce"] == "mean" and given["self"].is_floating_point(),

@@ -15,12 +15,12 @@ from torch import fx
 from ...graph import ExportError
 from ...passes.editing import is_random, op_name
 from ...passes.outputs import returned
+from ..assumptions import disagreement, unfitting_sizes
 from ..errors import Problem, Unconvertible, gist
 from ..formats import DEFAULT_OPSET
 from ..job import Job
 from ..proof import Proof
 from . import blame
-from .assumptions import disagreement, unfitting_sizes
 from .convert import convert
 from .names import label
 from .runtime import Session
@@ -63,9 +63,13 @@ def write(job: Job, opset: int | None = None, external_data: bool | None = None)
     except Exception as error:
         job.refuse([_unloadable(proof, behind, error)])
         return
+    if random := _random(proof, gm):
+        # A rare draw can agree with the model's by chance, which proves nothing.
+        job.refuse(random)
+        return
     proof.compare("ONNX Runtime", session, lambda: _causes(proof, gm, opset, stage.samples))
     if job.verified and (
-        found := disagreement(session, gm, stage, unfitting_sizes(program, stage))
+        found := disagreement(session, lambda: gm, stage, unfitting_sizes(program, stage))
     ):
         job.verified = ""
         mismatch = Problem(f"ONNX Runtime fails the check: {found[0]}.")
@@ -126,17 +130,18 @@ def _unloadable(proof: Proof, behind: Mapping[str, fx.Node], error: Exception) -
     return proof.problem(message, nodes[:1])
 
 
+def _random(proof: Proof, gm: fx.GraphModule) -> list[Problem]:
+    reason = (
+        "draws random numbers, and ONNX Runtime draws other ones, so the file cannot be "
+        "compared with the model. If that is not meant, trace the model in eval mode."
+    )
+    return proof.by_line((n, f"{op_name(n)} {reason}") for n in filter(is_random, gm.graph.nodes))
+
+
 def _causes(
     proof: Proof, gm: fx.GraphModule, opset: int, samples: Sequence[Sequence[torch.Tensor]]
 ) -> Iterator[Problem]:
     """Why ONNX Runtime's results are not the model's."""
-    if random := [node for node in gm.graph.nodes if is_random(node)]:
-        reason = (
-            "draws random numbers, and ONNX Runtime draws other ones, so the file cannot be "
-            "compared with the model. If that is not meant, trace the model in eval mode."
-        )
-        yield from proof.by_line((node, f"{op_name(node)} {reason}") for node in random)
-        return
     proof.job.progress("Looking for the first op that differs")
     wide = fx.GraphModule(gm, copy.deepcopy(gm.graph))
     nodes = blame.with_every_output(wide)

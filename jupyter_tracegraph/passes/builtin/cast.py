@@ -42,6 +42,9 @@ def cast(
         raise PassError(f"cast takes a floating dtype, not {dtype}. For int8, quantize_weights.")
     # Another dtype would draw other numbers.
     chosen = {node: dtype for node in select(gm, at) if not is_random(node)}
+    # The branches of a torch.cond are graphs of their own, which this does not reach into.
+    for node in [n for n in chosen if getattr(n.target, "namespace", "") == "higher_order"]:
+        del chosen[node]
     if dtype.itemsize < 4:
         for node in _positions(gm) | set(filter(_needs_precision, chosen)):
             chosen.pop(node, None)

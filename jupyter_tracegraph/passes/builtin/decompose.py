@@ -1,7 +1,7 @@
 import torch
 from torch import fx
 
-from jupyter_tracegraph.passes import recurrent
+from jupyter_tracegraph.passes import free_sizes
 from jupyter_tracegraph.passes.definition import define
 from jupyter_tracegraph.passes.editing import expand, is_pure, select, value
 from jupyter_tracegraph.passes.options import Where
@@ -17,7 +17,7 @@ def decompose(gm: fx.GraphModule, at: Where = None) -> None:
     table = torch.export.default_decompositions().materialize()
     for node in select(gm, at):
         op = node.target
-        if op in recurrent.OPS and not isinstance(value(node.args[0]).numel(), int):
+        if op in free_sizes.RECURRENT and not isinstance(value(node.args[0]).numel(), int):
             continue
         if callable(op) and op in table and is_pure(node):
             expand(gm, node, op, table)
