@@ -1,6 +1,7 @@
 """A call that can be made again: the model by reference, and copies of all else that it needs."""
 
 import contextlib
+import dis
 import functools
 import inspect
 import types
@@ -164,6 +165,17 @@ def _parameter_names(model: Any) -> tuple[list[str], str]:
     return names, next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "args")
 
 
+def variables_of(function: types.FunctionType) -> dict[str, Any]:
+    """The globals that a function names, and the variables that it closes over."""
+    code = function.__code__
+    named = [step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"]
+    found = {name: function.__globals__[name] for name in named if name in function.__globals__}
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # not yet assigned
+            found[name] = cell.cell_contents
+    return found
+
+
 def _referred_to(function: Any, depth: int = 3) -> Iterator[tuple[str, Any]]:
     """The variables that a callable closes over, and those of the functions among them."""
     found: dict[str, Any] = {}
@@ -175,11 +187,7 @@ def _referred_to(function: Any, depth: int = 3) -> Iterator[tuple[str, Any]]:
         owner = function.__self__
         found = {"model": owner} if isinstance(owner, nn.Module) else getattr(owner, "__dict__", {})
     elif isinstance(function, types.FunctionType):
-        code = function.__code__
-        found = {n: function.__globals__[n] for n in code.co_names if n in function.__globals__}
-        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            with contextlib.suppress(ValueError):  # not yet assigned
-                found[name] = cell.cell_contents
+        found = variables_of(function)
     else:
         found = getattr(function, "__dict__", {})
     for name, value in found.items():

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import torch
 
 from ..graph import Node, Ref
 
@@ -30,6 +31,8 @@ class Escapes:
         # Arrays that have not come back, and those that did last, with the group that they did in.
         self._arrays: list[Ref] = []
         self._returned: tuple[int, list[Ref]] = (-1, [])
+        # The list that left last.
+        self._list: tuple[list[Any], Ref] | None = None
         self.any = False
 
     def leave(self, node: Node, kind: str, value: Any) -> None:
@@ -37,6 +40,7 @@ class Escapes:
         if kind == "numpy":
             self._arrays.append(ref)
         elif kind == "number":
+            self._list = (value, ref) if isinstance(value, list) and value else self._list
             items: list[Any] = [value, *value[:_SMALL]] if isinstance(value, list) else [value]
             for item in items:
                 if not _is_shared(item):
@@ -67,6 +71,12 @@ class Escapes:
             elif type(item) is slice:
                 todo += (item.start, item.stop)
         return found
+
+    def listed_in(self, tensor: torch.Tensor) -> list[Ref]:
+        """A legacy constructor's argument cannot be seen, so its list is known by the values."""
+        if self._list and tensor.dim() and not tensor.is_meta and len(tensor) == len(self._list[0]):
+            return [self._list[1]] if tensor.tolist() == self._list[0] else []
+        return []
 
     def arrays(self, node: Node) -> list[Ref]:
         if self._arrays:

@@ -157,7 +157,7 @@ class Flow:
 
     def _with_stats(self, info: TensorInfo, tensor: torch.Tensor, ref: Ref) -> TensorInfo:
         # torch cannot convert every dtype and layout, and an accelerator may have just failed.
-        with torch_private.unobserved(), contextlib.suppress(RuntimeError):
+        with torch_private.unobserved(), contextlib.suppress(RuntimeError, TypeError):
             if (numbers := values.readable(tensor)) is not None:
                 info = info._replace(stats=values.summarize(numbers))
                 if self.samples is not None and info.dtype.is_floating_point:

@@ -141,6 +141,8 @@ class Traits(NamedTuple):
     factory: bool = False
     library: str = ""
     collective: bool = False
+    # It is given functions, and what they do is not recorded.
+    higher_order: bool = False
 
 
 # A way to run an op. It may add to the facts that it is given last.
@@ -196,6 +198,7 @@ def _study(func: Any) -> Traits:
         factory=name in FACTORIES,
         library="" if library == "aten" else library,
         collective=library in _COLLECTIVE_LIBRARIES and name not in _NOT_COLLECTIVE,
+        higher_order=torch_private.is_higher_order(func),
     )
 
 

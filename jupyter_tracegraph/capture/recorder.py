@@ -15,6 +15,7 @@ from torch.overrides import TorchFunctionMode, redispatch_function
 from ..graph import Node, Ref, dtype_name
 from ..graph.model import NOTHING, Phase
 from . import ops, torch_private
+from .closures import captured
 from .escapes import Escapes, small_value
 from .flow import Flow
 from .interrupts import Interrupts
@@ -190,6 +191,8 @@ class Recorder(TorchFunctionMode):
             plain_kwargs = kwargs and {
                 name: self.flow.plain(item, inputs, after) for name, item in kwargs.items()
             }
+            if traits.higher_order:
+                after += [self.flow.read(tensor, after) for tensor in captured(args)]
             if written or side or traits.escape or traits.may_be_random:
                 self._protect(traits, args, kwargs, written + side)
 
@@ -218,7 +221,7 @@ class Recorder(TorchFunctionMode):
             self.op_ids.append(node.id)
             self.sequence_numbers.append(first_grad_fn)
             if self.escapes.any:
-                self._mark_return(node, traits, args, kwargs, facts)
+                self._mark_return(node, traits, (*args, *kwargs.values()), results, facts)
             if error is not None:
                 self.fail(node, error, facts)
                 # The values often are the fault, and torch's message seldom has them.
@@ -282,16 +285,20 @@ class Recorder(TorchFunctionMode):
         for tensor in [args[0]] if traits.escape == "numpy" else written:
             if self.flow.memory(tensor, foreign=True).foreign:
                 self.snapshot.keep(tensor, relabelled=traits.name in ops.RELABELS)
+                if traits.name in ("set_data", "set_"):  # its memory will no longer say whose it is
+                    self.snapshot.keep_grad(tensor)
         if isinstance(kwargs.get("generator"), torch.Generator):
             self.snapshot.keep_generator(kwargs["generator"])
 
     def _mark_return(
-        self, node: Node, traits: Traits, args: Args, kwargs: Kwargs, facts: Kwargs
+        self, node: Node, traits: Traits, given: Args, results: list[torch.Tensor], facts: Kwargs
     ) -> None:
         if traits.name == "from_numpy":
             refs = self.escapes.arrays(node)
+        elif traits.name.endswith("Tensor") and results:
+            refs = self.escapes.listed_in(results[0])
         else:
-            refs = self.escapes.come_back(node, (*args, *kwargs.values()))
+            refs = self.escapes.come_back(node, given)
         if refs:
             node.after = tuple(dict.fromkeys((*node.after, *refs)))
             facts["returns"] = True
@@ -309,6 +316,10 @@ class Recorder(TorchFunctionMode):
         flow = self.flow
         if traits.name not in ops.KEEPS_VALUES:
             node.writes = tuple([flow.read(tensor, []) for tensor in written + side])
+        if traits.name == "set_":  # a storage is no tensor, so it is not among the inputs
+            memory = flow.memory(written[0], foreign=False)
+            filled = [memory.origin, *(write.ref for write in memory.writes)]
+            node.after += tuple(ref for ref in filled if ref and ref.node not in node.parents)
         places = {id(tensor): index for index, tensor in enumerate(results)}
         for tensor in written:
             if id(tensor) not in places:

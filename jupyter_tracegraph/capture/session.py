@@ -156,6 +156,8 @@ class Session:
         ours = (self.machine.shapes is not None and lacks_values(error)) or bool(
             simulation and simulation.target and is_our_limit(error, simulation.target)
         )
+        # torch.utils.swap_tensors refuses a tensor that the recorder holds weakly.
+        ours = ours or "because it has weakref associated" in str(error)
         ours = ours or self.recorder.own_error == keys[0]
         text = frames.format_traceback(error, keep_ours=self.recorder.own_error == keys[0])
         self._failure = Failure(type(error).__name__, str(error), text, node.id, ours)

@@ -63,6 +63,8 @@ _MORE_DTYPES = {
     "nms": (torch.float16,),
     **dict.fromkeys(["avg_pool3d", "interpolate"], (torch.float16, torch.bfloat16)),
 }
+# Weights of more bytes are not copied. Smaller ones are, since an observer may resize its own.
+_SHARED = 1 << 16
 _NOT_ON_MPS = (torch.float64, torch.complex128)
 
 _NO_DRIVER = re.compile(
@@ -251,7 +253,7 @@ class Simulation:
 
     def _copy(self, tensor: torch.Tensor, facts: Kwargs) -> torch.Tensor:
         """What a move makes: the same values, in memory that can have another label."""
-        if self._sharing and is_dense(tensor) and tensor.is_cpu and tensor.numel():
+        if self._sharing and is_dense(tensor) and tensor.is_cpu and tensor.nbytes > _SHARED:
             # A slice of a storage is a new storage over the same bytes.
             storage = tensor.untyped_storage()[:]
             layout = (tensor.storage_offset(), tensor.shape, tensor.stride())

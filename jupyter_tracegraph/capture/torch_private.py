@@ -98,6 +98,9 @@ def inner_tensors(tensor: torch.Tensor) -> list[torch.Tensor]:
     """The tensors that a wrapper subclass, such as DTensor, keeps its data in."""
     flatten = getattr(tensor, "__tensor_flatten__", None)
     inner = [getattr(tensor, name) for name in flatten()[0]] if flatten else []
+    dispatches = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+    if dispatches and not flatten and not is_fake(tensor):  # an older one, which does not say
+        inner = list(vars(tensor).values())
     return [item for item in inner if isinstance(item, torch.Tensor)]
 
 
@@ -122,6 +125,11 @@ def operator(func: Any) -> tuple[str, str, list[Any]] | None:
         library, name = func._qualified_op_name.split("::")
         return library, name, list(func._schemas.values())
     return None
+
+
+def is_higher_order(func: Any) -> bool:
+    """Whether it is an operator that is given functions, such as `cond`."""
+    return isinstance(func, torch._ops.HigherOrderOperator)
 
 
 def sequence_number(grad_fn: Any) -> int:

@@ -16,7 +16,8 @@ Pattern = tuple[int | str, ...]
 
 _SPACE = {1: ("L",), 2: ("H", "W"), 3: ("D", "H", "W")}
 _ABOUT_SHAPES = re.compile(
-    r"shape|size|dim|channel|elements|broadcast|\b\d-?D\b|too many indices|rank|subscript|divisible"
+    r"shape|(?<!re)size|dim|channel|elements|broadcast|\b\d-?D\b|too many indices|rank|subscript"
+    r"|divisible"
     r"|height|width|length|features|too small|matri(x|ces)",
     re.I,
 )

@@ -250,7 +250,7 @@ def _by_size(graph: Graph, failed: Node, need: Need) -> Blame:
         if found := _chosen_size(graph, node, need):
             return found
     # With no axis to follow, an input among several operands is no likelier than the others.
-    is_clear = len(setters) == 1 or need.odd[0][1] is not None
+    is_clear = len(setters) <= 1 or need.odd[0][1] is not None
     is_clear = is_clear or all(n.kind != "op" or _is_spatial(n) for n in setters)
     if is_clear and (inputs := [node for node in setters if node.kind == "input"]):
         others = [node for node in setters if node is not inputs[-1]]

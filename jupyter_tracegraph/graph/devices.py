@@ -20,7 +20,7 @@ FACTORIES = frozenset(
 # They copy between devices, or read only the description of their other arguments.
 _ANY_DEVICE = frozenset(
     """to type_as copy_ _foreach_copy_ _to_copy expand_as view_as reshape_as resize_as_ set_data
-    new new_tensor ctc_loss sparse_coo_tensor _assert_async""".split()
+    new new_tensor ctc_loss sparse_coo_tensor _assert_async _nested_view_from_jagged""".split()
 )
 
 # They take no tensor as a plain number, so even one with no axes must be on their device.
