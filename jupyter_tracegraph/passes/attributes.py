@@ -4,14 +4,20 @@ import dis
 import inspect
 from collections import OrderedDict, deque
 from collections.abc import Mapping
+from itertools import islice
 from typing import Any, NamedTuple
 
+import torch
 from torch import nn
 
+from ..capture import trees
 from ..capture.torch_private import MODULE_ATTRIBUTES, slots
 from ..graph import Source
 
 _CONTAINERS = (list, dict, OrderedDict, deque)
+_SIMPLE = (torch.Tensor, int, float, str, type(None))
+# Of one attribute, which may be a vocabulary or a whole trainer.
+_MOST_PARTS = 1000
 
 
 class Attribute(NamedTuple):
@@ -20,10 +26,18 @@ class Attribute(NamedTuple):
     name: str
 
 
-def of(roots: Mapping[str, nn.Module]) -> dict[Attribute, Any]:
-    """What each attribute and buffer is now, and what it holds if it is a container."""
+class Held(NamedTuple):
+    """What an attribute is, and each container or object in it with a copy of what that holds."""
+
+    item: Any
+    parts: list[tuple[Any, Any]]
+
+
+def of(roots: Mapping[str, nn.Module]) -> dict[Attribute, Held]:
+    """Each attribute and buffer as it is now. What several share goes with the first."""
+    seen: set[int] = set()
     return {
-        Attribute(path, module, name): item.copy() if type(item) in _CONTAINERS else item
+        Attribute(path, module, name): Held(item, _parts(item, seen))
         for prefix, root in roots.items()
         for path, module in root.named_modules(prefix=prefix)
         for name, item in (*vars(module).items(), *slots(module)[1].items())
@@ -31,20 +45,42 @@ def of(roots: Mapping[str, nn.Module]) -> dict[Attribute, Any]:
     }
 
 
-def changed(before: Mapping[Attribute, Any], after: Mapping[Attribute, Any]) -> list[Attribute]:
-    return [key for key, item in after.items() if _identities(item) != _identities(before.get(key))]
+def _parts(item: Any, seen: set[int]) -> list[tuple[Any, Any]]:
+    if isinstance(item, _SIMPLE):
+        return []
+    holders = [part for _, part in islice(trees.walk(item, "_", seen), _MOST_PARTS)]
+    holders += [vars(x) for x in holders if hasattr(x, "__dict__") and not torch.is_tensor(x)]
+    return [(holder, holder.copy()) for holder in holders if type(holder) in _CONTAINERS]
 
 
-def _identities(item: Any) -> Any:
-    if type(item) not in _CONTAINERS:
-        return id(item)
-    return list(map(id, item.values() if isinstance(item, dict) else item))
+def changed(before: Mapping[Attribute, Held], after: Mapping[Attribute, Held]) -> list[Attribute]:
+    def identities(held: Held) -> Any:
+        return id(held.item), [_identities(contents) for _, contents in held.parts]
+
+    return [k for k in after if k not in before or identities(before[k]) != identities(after[k])]
 
 
-def counters(*states: dict[Attribute, Any]) -> dict[Attribute, float]:
+def _identities(container: Any) -> list[int]:
+    return list(map(id, container.values() if isinstance(container, dict) else container))
+
+
+def put_back(state: Mapping[Attribute, Held]) -> None:
+    """Undo changes inside objects that hold tensors, such as a cache.
+
+    Others are left alone, since a logger or a progress bar would not survive it.
+    """
+    for item, parts in state.values():
+        moved = [(now, old) for now, old in parts if _identities(now) != _identities(old)]
+        if moved and (type(item) in _CONTAINERS or trees.leaves([item, moved])):
+            for container, old in moved:
+                container.clear()
+                (container.update if isinstance(container, dict) else container.extend)(old)
+
+
+def counters(*states: dict[Attribute, Held]) -> dict[Attribute, float]:
     """The numbers that moved in both of two calls, and by how much."""
     values: dict[Attribute, list[Any]] = {
-        key: [state.get(key) for state in states] for key in states[-1]
+        key: [state[key].item if key in state else None for state in states] for key in states[-1]
     }
     return {
         key: c - b

@@ -15,7 +15,6 @@ from torch import nn
 from ..capture import Call, Options, preserved, record, trees
 from ..capture.repair import repairing
 from ..capture.state import RandomState
-from ..capture.torch_private import MODULE_ATTRIBUTES
 from ..capture.what_if import what_if_weights
 from ..graph import Graph, Node
 from . import attributes
@@ -100,22 +99,13 @@ class Original:
 
     @contextlib.contextmanager
     def untouched(self, *, guard: bool) -> Iterator[None]:
-        """Nothing that runs in here changes the model, not even its lists and dicts."""
-        modules = [module for root in self.roots.values() for module in root.modules()]
-        held = [
-            item
-            for module in modules
-            for name, item in vars(module).items()
-            if type(item) in (list, dict) and name not in MODULE_ATTRIBUTES
-        ]
-        before = [item.copy() for item in held]
+        """Nothing that runs in here changes the model, not even its lists and caches."""
+        before = attributes.of(self.roots)
         try:
             with self.weights(), preserved(self.roots.values(), guard=guard, attributes=True):
                 yield
         finally:
-            for item, old in zip(held, before, strict=True):
-                item.clear()
-                (item.update if isinstance(item, dict) else item.extend)(old)
+            attributes.put_back(before)
 
     @contextlib.contextmanager
     def running(self, call: Call) -> Iterator[None]:

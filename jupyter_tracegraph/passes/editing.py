@@ -94,8 +94,12 @@ def expand(
     node: fx.Node,
     function: Callable[..., Any],
     decompositions: dict[Any, Callable[..., Any]] | None = None,
+    traces: dict[str, fx.GraphModule] | None = None,
 ) -> None:
-    """Replace a node with the ATen ops that `function` runs when given the node's arguments."""
+    """Replace a node with the ATen ops that `function` runs when given the node's arguments.
+
+    If each op always gets the same function, one dict as `traces` spares tracing a call twice.
+    """
     inputs = node.all_input_nodes
 
     def flat(*values: Any) -> Any:
@@ -103,9 +107,12 @@ def expand(
         args, kwargs = fx.node.map_arg((node.args, node.kwargs), given.__getitem__)
         return function(*args, **kwargs)
 
-    with shapes.faking(gm):
-        traced = torch_private.trace_ops(flat, [value(n) for n in inputs], decompositions)
-    simplify(traced.graph)
+    traces, key = {} if traces is None else traces, _call_key(node)
+    if key not in traces:
+        with shapes.faking(gm):
+            traces[key] = torch_private.trace_ops(flat, [value(n) for n in inputs], decompositions)
+        simplify(traces[key].graph)
+    traced = traces[key]
     placeholders = traced.graph.find_nodes(op="placeholder")
     made: dict[fx.Node, Any] = dict(zip(placeholders, inputs, strict=True))
     for inner in traced.graph.nodes:
@@ -123,6 +130,18 @@ def expand(
         _replace_items(node, result)
     new = set(made.values()) - set(inputs)
     prune(gm, *[n for n in gm.graph.nodes if n in new])
+
+
+def _call_key(node: fx.Node) -> str:
+    """The same for two calls of an op that tracing cannot tell apart."""
+    inputs = node.all_input_nodes
+    tensors = [value(n) for n in inputs if is_tensor(n)]
+    dense = [t for t in tensors if t.layout is torch.strided and not t.is_nested]
+    if len(dense) < len(inputs):
+        return node.name
+    kinds = [(t.shape, t.stride(), t.storage_offset(), t.dtype, t.device) for t in dense]
+    slots = fx.node.map_arg((node.args, node.kwargs), lambda n: f"%{inputs.index(n)}")
+    return repr((node.target, slots, kinds))
 
 
 def _replace_items(node: fx.Node, results: Any) -> None:

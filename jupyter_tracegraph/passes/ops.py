@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -78,6 +78,12 @@ def _declared(op: Any) -> _Declared:
         tuple(a.name for a in found if a.is_write),
         bool(schema(op).returns),
     )
+
+
+@functools.cache
+def core_decompositions() -> dict[Any, Callable[..., Any]]:
+    """torch's table from composite ops to core ones, which is slow to build. Do not change it."""
+    return torch.export.default_decompositions().materialize()
 
 
 def arguments(node: fx.Node) -> dict[str, Any]:

@@ -19,8 +19,8 @@ from .check import Limit, gap, tolerance_for
 from .signature import first_difference, plain_values
 from .weights import named_tensors
 
-# A counter is wound forward by this many calls, past any schedule.
-_MANY_CALLS = 10**7
+# A counter is wound to this many calls: past any schedule, and a multiple of most periods.
+_MANY_CALLS = 720_720 * 10**4
 # The words of a Mersenne Twister's state that come out as its lowest and its highest number.
 _EXTREMES = (0, 0x12DD9BB3)
 # Of its 624 words. The others stay random, so that a loop that rejects a draw comes to an end.
@@ -55,12 +55,14 @@ def _remembered(baseline: Baseline, written: Sequence[str]) -> Iterator[Limit]:
             return _differs(baseline)
 
         found = differs()
-        if not found and (
-            counters := attributes.counters(before, between, attributes.of(original.roots))
-        ):
+        counters = (
+            {} if found else attributes.counters(before, between, attributes.of(original.roots))
+        )
+        # The model may look at a counter before it counts or after.
+        for calls in (_MANY_CALLS - 1, _MANY_CALLS) if counters else ():
             for key, step in counters.items():
-                setattr(key.module, key.name, between[key] + step * _MANY_CALLS)
-            found, changed = differs(), list(counters)
+                setattr(key.module, key.name, step * calls)
+            found, changed = found or differs(), list(counters)
     if found and changed:
         names = ", ".join(f"{key.path}.{key.name}".lstrip(".") for key in changed[:3])
         message = (

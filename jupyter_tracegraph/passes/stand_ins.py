@@ -6,6 +6,9 @@ from typing import Any
 import torch
 
 from ..graph import PassError
+from .torch_private import expression
+
+_POOL_DEFAULTS = {"padding": 0, "dilation": 1, "ceil_mode": False, "return_indices": False}
 
 
 def _data(_: Any, tensor: torch.Tensor) -> torch.Tensor:
@@ -32,9 +35,31 @@ def _linspace(linspace: Any, *args: Any, **kwargs: Any) -> torch.Tensor:
     return (given["start"] * (1 - part) + given["end"] * part).to(dtype)
 
 
+def _pooling(reduce: Callable[..., torch.Tensor], rank: int) -> Callable[..., Any]:
+    """A window is a plain number too. One as large as the input is a reduction."""
+
+    def pool(function: Any, input: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+        names = ("kernel_size", "stride", "padding")
+        given = dict(zip(names, args, strict=False)) | kwargs
+        kernel = given["kernel_size"]
+        window = list(kernel) if isinstance(kernel, tuple | list) else [kernel] * rank
+        plain = len(args) <= len(names) and all(
+            name in names[:2] or item == _POOL_DEFAULTS.get(name) for name, item in given.items()
+        )
+        free = any(isinstance(size, torch.SymInt) for size in window)
+        whole = list(map(expression, window)) == list(map(expression, input.shape[-rank:]))
+        if plain and free and whole:
+            return reduce(input, list(range(-rank, 0)), keepdim=True)
+        return function(input, *args, **kwargs)
+
+    return pool
+
+
 # By the op's name. Each is given the function that was called, and then its arguments.
 STAND_INS: Mapping[str, Callable[..., Any]] = {
     "data": _data,
     "set_data": _set_data,
     "linspace": _linspace,
+    **{f"max_pool{rank}d": _pooling(torch.amax, rank) for rank in (1, 2, 3)},
+    **{f"avg_pool{rank}d": _pooling(torch.mean, rank) for rank in (1, 2, 3)},
 }

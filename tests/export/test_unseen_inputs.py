@@ -42,6 +42,24 @@ def test_onnx_takes_attention_of_any_rank(tmp_path):
     torch.testing.assert_close(run_onnx(path, x), model(x))
 
 
+@pytest.mark.parametrize(
+    "options", [{"nonlinearity": "relu", "bias": False}, {"num_layers": 2, "bidirectional": True}]
+)
+def test_onnx_takes_a_plain_rnn_of_any_length(options, tmp_path):
+    model = nn.RNN(3, 2, batch_first=True, **options)
+    t = tg.trace(model, torch.randn(2, 4, 3), dynamic={"input": {1: "steps"}})
+    x = torch.randn(2, 9, 3)
+    torch.testing.assert_close(run_onnx(t.export(tmp_path / "m.onnx").path, x), list(model(x)))
+
+
+@pytest.mark.filterwarnings("ignore:LSTM with projections")
+def test_onnx_names_an_lstm_with_a_projection_and_takes_it_decomposed(tmp_path):
+    t = tg.trace(nn.LSTM(3, 4, proj_size=2), torch.randn(2, 1, 3))
+    with pytest.raises(tg.ExportError, match="no proj_size"):
+        t.export(tmp_path / "m.onnx")
+    assert t.apply("decompose").export(tmp_path / "m.onnx").verified
+
+
 def test_onnx_refuses_a_draw_that_seldom_shows(tmp_path):
     t = tg.trace(lambda x: x * (torch.rand(()) > 1e-6), torch.randn(3))
     with pytest.raises(Refused, match="draws random numbers"):

@@ -166,6 +166,7 @@ def test_a_branch_on_a_size_that_tracing_keeps_no_note_of_is_a_limit(model, shap
     [
         lambda x: x[..., -10:].sum(2) + x[..., :20].sum(2),
         lambda x: nn.functional.max_pool1d(x, 2),
+        lambda x: nn.functional.max_pool1d(x, x.size(2)) + nn.functional.avg_pool2d(x, x.shape[1:]),
         lambda x: x + torch.linspace(-1, 1, x.shape[2]),
         lambda x: x.std(2),
     ],

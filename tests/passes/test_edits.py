@@ -130,3 +130,12 @@ class TestRepair:
         case = CASES["initial_state_left_on_cpu"]()
         u = tg.trace(case.model, case.args).repair().lower()
         assert u.module(*case.args).shape == (2, 5, 4)
+
+
+def test_decompose_tells_apart_calls_that_look_alike():
+    def model(x, y):
+        lerp = torch.lerp
+        return lerp(x, x, y), lerp(x, y, y), lerp(y, x, x), lerp(x, y, 0.25), lerp(x, y, 0.75)
+
+    x, y = torch.randn(2, 3)
+    assert_agrees(tg.trace(model, (x, y)).apply("decompose"), model, y, x)

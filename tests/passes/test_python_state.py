@@ -26,6 +26,11 @@ def scheduled(self, x):
     return x * 2 if self.step > 1000 else x
 
 
+def periodic(self, x):
+    self.step += 1  # here
+    return x * 2 if self.step % 50 == 0 else x
+
+
 def listing(self, x):
     self.past.append(x)  # here
     return torch.stack(self.past).sum(0)
@@ -37,7 +42,7 @@ def remembering(self, x):
     return y
 
 
-@pytest.mark.parametrize("forward", [warming_up, scheduled, listing, remembering])
+@pytest.mark.parametrize("forward", [warming_up, scheduled, periodic, listing, remembering])
 def test_state_that_a_later_call_reads_is_a_limit(forward):
     model = holding(forward, last=None)
     model.step, model.past = 0, []
@@ -46,6 +51,19 @@ def test_state_that_a_later_call_reads_is_a_limit(forward):
     (limit,) = t.check.limits
     assert (limit.kind, limit.source.line) == ("value", line_of(forward))
     assert model.step == step
+
+
+def test_a_cache_object_is_a_limit_and_is_left_as_it_was():
+    def forward(self, x):
+        self.cache.keys = [*self.cache.keys, x.sin()]
+        return torch.stack(self.cache.keys).sum(0)
+
+    model = holding(forward)
+    model.cache = types.SimpleNamespace(keys=[])
+    t = tg.trace(model, torch.randn(3))
+    keys = model.cache.keys
+    assert "each call changes cache" in t.check.limits[0].message
+    assert model.cache.keys is keys
 
 
 def test_state_that_no_result_depends_on_is_no_limit():

@@ -11,7 +11,9 @@ import torch
 from onnx_ir.passes import common
 
 from ...passes import free_sizes
+from ...passes.editing import arguments, value
 from .opsets import NATIVE, lower_opset
+from .translations import TRANSLATIONS
 
 # The one piece of an fx node's metadata that reaches the ONNX node.
 _TRACE = "pkg.torch.onnx.stack_trace"
@@ -20,10 +22,19 @@ _TALKATIVE = ("torch.onnx", "onnxscript", "onnx_ir")
 
 def convert(program: torch.export.ExportedProgram, opset: int) -> ir.Model:
     for node in program.graph.nodes:
+        if _is_projecting(node):
+            # The converter would ignore the projection, and read the other weights out of order.
+            raise NotImplementedError("an LSTM in ONNX has no proj_size")
         node.meta["stack_trace"] = node.meta.get("custom", {}).get("tracegraph", "")
     with _quiet(), free_sizes.tracing():
         native = max(opset, NATIVE)
-        result = torch.onnx.export(program, opset_version=native, optimize=False, verbose=False)
+        result = torch.onnx.export(
+            program,
+            opset_version=native,
+            custom_translation_table=TRANSLATIONS,
+            optimize=False,
+            verbose=False,
+        )
         assert result is not None
         model = result.model
         _optimize(model)
@@ -35,6 +46,13 @@ def convert(program: torch.export.ExportedProgram, opset: int) -> ir.Model:
             raise NotImplementedError(f"it needs opset {model.opset_imports['']}")
         common.ShapeInferencePass(check_type=False, strict_mode=False, data_prop=True)(model)
     return model
+
+
+def _is_projecting(node: torch.fx.Node) -> bool:
+    if node.target is not torch.ops.aten.lstm.input:
+        return False
+    hidden, cell = map(value, arguments(node)["hx"])
+    return bool(hidden.shape[2] != cell.shape[2])
 
 
 def fx_name(node: ir.Node) -> str:

@@ -1,9 +1,9 @@
-import torch
 from torch import fx
 
 from jupyter_tracegraph.passes import free_sizes
 from jupyter_tracegraph.passes.definition import define
 from jupyter_tracegraph.passes.editing import expand, is_pure, select, value
+from jupyter_tracegraph.passes.ops import core_decompositions
 from jupyter_tracegraph.passes.options import Where
 
 
@@ -14,10 +14,11 @@ def decompose(gm: fx.GraphModule, at: Where = None) -> None:
     Random ops stay whole, because their parts would draw other numbers. So does a recurrent
     layer with a dynamic axis, whose loop cannot be unrolled.
     """
-    table = torch.export.default_decompositions().materialize()
+    table = core_decompositions()
+    traces: dict[str, fx.GraphModule] = {}
     for node in select(gm, at):
         op = node.target
         if op in free_sizes.RECURRENT and not isinstance(value(node.args[0]).numel(), int):
             continue
         if callable(op) and op in table and is_pure(node):
-            expand(gm, node, op, table)
+            expand(gm, node, op, table, traces)

@@ -41,9 +41,10 @@ def quantize_weights(gm: fx.GraphModule, at: Where = None) -> None:
         ):
             continue
         data = old.detach().float()
-        peak = data.abs().amax([d for d in range(old.dim()) if d != axis], keepdim=True)
+        others = [d for d in range(old.dim()) if d != axis]
+        peak = torch.maximum(data.amax(others, keepdim=True), -data.amin(others, keepdim=True))
         scale = (peak / 127).to(old.dtype).clamp_min(torch.finfo(old.dtype).tiny)
-        steps = (data / scale).round().clamp(-127, 127).to(torch.int8)
+        steps = (data / scale).round_().clamp_(-127, 127).to(torch.int8)
 
         stored = add_weight(gm, first, f"{node.target}_int8", steps, parameter=True)
         scales = add_weight(gm, first, f"{node.target}_scale", scale, parameter=False)
