@@ -155,7 +155,19 @@ class Simulation:
             # Autograd keeps a retained gradient without any call that could be seen.
             self.label(grad, self.device_of(args[0]))
             return grad
+        if name == "register_hook" and len(args) == 2:
+            return func(args[0], self._labelling(args[1], self.device_of(args[0])))
         return None if name == "record_stream" else func(*args, **kwargs)
+
+    def _labelling(self, hook: Callable[[Any], Any], device: torch.device) -> Callable[[Any], Any]:
+        """A tensor's hook runs before any of ours, and so before its gradient has a label."""
+
+        def labelled(grad: Any) -> Any:
+            if grad is not None:
+                self.label(grad, device)
+            return hook(grad)
+
+        return labelled
 
     def _device(self, value: Any) -> torch.device:
         device = parse_device(value)

@@ -11,6 +11,7 @@ from .needs import Shape
 from .report import Causes, at, finding, line_of, sentence, shape_text
 
 _ELEMENTWISE = ops.ARITHMETIC | ops.COMPARISONS | ops.PAIRED_LOSSES
+_ELEMENTWISE |= {"where", "masked_fill", "maximum", "minimum"}
 _IN_PLACE = {f"{op}_" for op in ops.ARITHMETIC}
 # Whoever calls one of these to get an axis of size 1 wants it to broadcast.
 _MAKE_ROOM = frozenset("unsqueeze view reshape expand unflatten t T mT transpose permute".split())
@@ -59,14 +60,33 @@ def _adds_axis(node: Node) -> bool:
     return node.op in _MAKE_ROOM
 
 
-def _is_outer(graph: Graph, column: Ref, row: Ref) -> bool:
+def _is_used_as_pairs(graph: Graph, node: Node) -> bool:
+    """Whether a square result meets a table of pairs, or is read as one, before it is averaged."""
+    shape, todo = node.outputs[0].shape, [node.id]
+    for id in todo:
+        for child in (graph.nodes[other] for other in graph.children[id]):
+            if child.id in todo or child.phase != "forward" or not child.outputs:
+                continue
+            others = [graph.tensor(ref) for ref in child.inputs if ref.node not in todo]
+            if child.kind == "output" or any(t.numel > max(t.shape, default=1) for t in others):
+                return True
+            if child.outputs[0].shape == shape:
+                todo.append(child.id)
+            elif child.op not in ("mean", "sum") or child.outputs[0].shape:
+                return True
+    return False
+
+
+def _is_outer(graph: Graph, node: Node, column: Ref, row: Ref) -> bool:
     """Whether the code sets out to pair every entry with every other."""
     made = _shaper(graph, column)
     if _adds_axis(made) or lineage.behind_views(graph, column) is lineage.behind_views(graph, row):
         return True
     # Squared norms, in the usual way to compute all distances.
     norms = made.op in ops.REDUCTIONS and _shaper(graph, row).op in ops.REDUCTIONS
-    return norms or not (_is_data(graph, column) and _is_data(graph, row))
+    if norms and _is_used_as_pairs(graph, node):
+        return True
+    return not (_is_data(graph, column) and _is_data(graph, row))
 
 
 def _is_used_both_ways(graph: Graph, made: Node, part: Ref) -> bool:
@@ -113,7 +133,7 @@ def accident(graph: Graph, node: Node) -> Accident | None:
     if not axes:
         return _wrong_axis(graph, high, low)
     if max(long[: axes[0]]) == 1 or (
-        node.op not in ops.PAIRED_LOSSES and _is_outer(graph, high, low)
+        node.op not in ops.PAIRED_LOSSES and _is_outer(graph, node, high, low)
     ):
         return None
     a, b = (shape_text(graph.tensor(ref).shape) for ref in node.inputs)

@@ -11,6 +11,7 @@ import torch
 from ..graph import Finding, Graph, Node, Ref, Severity, dtype_name
 from . import code, lineage, naming, ops, options, origin
 from .code import Fix
+from .definitions import definition
 from .origin import Wanted
 from .report import Causes, at, finding, line_of, sentence
 from .values import Values, flat_numbers, number
@@ -32,10 +33,13 @@ _FILLS = frozenset(
     index_fill pad clamp clamp_min clamp_max add sub rsub mul""".split()
 )
 _GUARDS = frozenset("add clamp clamp_min clip normalize".split())
+_FULL = frozenset("full full_like new_full".split())
+_BOUNDS = _FULL | {"clamp", "clip", "clamp_max"}
 # They tell neighbouring numbers apart, however large those are.
 _PERIODIC = frozenset("sin cos polar remainder fmod".split())
 # After these, a number that is a little off gives a result that is as little off.
 _RATIOS = frozenset("div true_divide rdiv reciprocal sqrt rsqrt log log1p".split())
+_COUNTING = ("cumsum", "linspace", "add", "buffer")
 _NARROW = (torch.int8, torch.uint8, torch.int16, torch.int32)
 
 
@@ -67,9 +71,44 @@ def oversized(node: Node, dtype: torch.dtype) -> float | None:
 
 def vanishing(node: Node, dtype: torch.dtype) -> float | None:
     """An epsilon that a dtype rounds to 0."""
-    if dtype is not torch.float16 or ops.stem(node) not in _GUARDS:
+    if dtype is not torch.float16 or ops.stem(node) not in _GUARDS | _FULL:
         return None
     return next((x for x in ops.numbers(node) if 0 < abs(x) < 2.0**-25), None)
+
+
+def _almost_one(node: Node, dtype: torch.dtype) -> float | None:
+    """A bound or fill that is to stay short of 1, and that a dtype rounds to 1."""
+    if ops.stem(node) not in _BOUNDS or not dtype.is_floating_point:
+        return None
+    gap = torch.finfo(dtype).eps / 4
+    return next((x for x in ops.numbers(node) if 0 < 1 - abs(x) <= gap), None)
+
+
+def lost_margin(values: Values, start: Ref, is_zero: bool) -> Ref | None:
+    """Where a margin was rounded away, so that a tensor reaches 1, or `1 - x` reaches 0."""
+    todo = [(start, is_zero)]
+    for ref, is_gap in itertools.islice(todo, 12):
+        node = values.graph.nodes[ref.node]
+        if is_gap and values[ref].zeros:
+            stays = ops.stem(node) not in ("sub", "rsub")
+            todo += [(parent, stays) for parent in node.inputs]
+        elif not is_gap and values.largest(ref) == 1:
+            if _almost_one(node, values.graph.tensor(ref).dtype) is not None:
+                return ref
+            todo += [(parent, False) for parent in node.inputs]
+    return None
+
+
+def too_close(graph: Graph, ref: Ref, symptom: Node, ending: str, severity: Severity) -> Finding:
+    node, dtype = graph.nodes[ref.node], graph.tensor(ref).dtype
+    value = _almost_one(node, dtype)
+    assert value is not None
+    message = (
+        f"{sentence(at(node))} uses {value:.12g}, which is {round(value)} in {dtype_name(dtype)}. "
+        f"{ending}"
+    )
+    fix = f"Stay at least {number(torch.finfo(dtype).eps)} short of it, or use a wider dtype here."
+    return finding(graph, "constant-range", severity, message, fix, symptom, node)
 
 
 def _written(node: Node, site: code.Site, value: float) -> ast.expr | None:
@@ -155,6 +194,11 @@ def _collision(graph: Graph, node: Node, ref: Ref, largest: float) -> Finding:
         f"{sentence(at(node))} puts whole numbers up to {largest:,.0f} into {dtype_name(dtype)}, "
         f"which holds them exactly only up to {_exact_up_to(dtype):,}. Neighbours become equal."
     )
+    if node.kind == "buffer":
+        made = definition(graph, node)
+        keep = "Keep them in an integer buffer, which `.to()` does not cast."
+        source = made.site.source if made else None
+        return finding(graph, "integer-precision", "warning", message, keep, node, node, source)
     fix, site = None, code.locate(graph, node.source)
     if site and (tree := options.written(node, site, "dtype")):
         fix = site.fix(code.replace(tree, "torch.float32"))
@@ -219,6 +263,18 @@ def _wrapped(values: Values, node: Node) -> Finding:
     return finding(graph, "integer-precision", "warning", message, fix or "Clamp them first.", node)
 
 
+def _too_long(graph: Graph, node: Node, last: float) -> Finding:
+    dtype = node.outputs[0].dtype
+    message = (
+        f"{sentence(at(node))} counts to {last:,.0f} in {dtype_name(dtype)}, which ends at "
+        f"{_limits(dtype)[1]:,}, so it wraps around."
+    )
+    site = code.locate(graph, node.source)
+    tree = options.written(node, site, "dtype") if site else None
+    fix = site.fix(code.replace(tree, "torch.int64")) if site and tree else None
+    return finding(graph, "integer-precision", "warning", message, fix or "Count in int64.", node)
+
+
 def _whole_numbers(graph: Graph, node: Node) -> list[Ref]:
     """The tensors of whole numbers that an op with a half result rounds."""
     if node.op == "arange":
@@ -232,6 +288,32 @@ def _whole_numbers(graph: Graph, node: Node) -> list[Ref]:
         if (dtype in (torch.int64, torch.int32) or counted) and graph.tensor(ref).numel > 1:
             found.append(ref)
     return found
+
+
+def _counted(values: Values, node: Node) -> float:
+    """The last of the positions that a running count or a stored range holds. 0 for others."""
+    plain, count = values.plain(Ref(node.id)), node.outputs[0].numel
+    if plain is None or plain.min is None or plain.max is None:
+        return 0
+    if node.op == "cumsum":
+        step = values[node.inputs[0]]
+        return plain.max if step.tiny == step.max == 1 and step.min != -1 else 0
+    is_range = count > 2 and plain.min % 1 == 0 and plain.max - plain.min == count - 1
+    is_even = math.isclose(plain.mean or 0, (plain.min + plain.max) / 2, rel_tol=1e-5)
+    return plain.max if is_range and is_even else 0
+
+
+def _rounded_positions(values: Values, causes: Causes) -> None:
+    """Positions that were floats all along, and are rounded because the model is cast."""
+    graph = values.graph
+    for node in ops.nodes_of(graph, _COUNTING) if graph.reference else ():
+        if node.outputs[0].dtype not in ops.HALF or node.phase != "forward":
+            continue
+        largest, limit = _counted(values, node), _exact_up_to(node.outputs[0].dtype)
+        is_first = largest > limit and all(values.largest(ref) < limit for ref in node.inputs)
+        if is_first and _becomes_phase(graph, node):
+            ref = node.inputs[0] if node.inputs else Ref(node.id)
+            causes.add(line_of(node), node, partial(_collision, graph, node, ref, largest))
 
 
 def _in_half(values: Values, node: Node, causes: Causes) -> None:
@@ -261,4 +343,9 @@ def check(values: Values) -> list[Finding]:
             _in_half(values, node, causes)
         elif node.op in ops.CASTS and node.outputs[0].dtype in _NARROW and _wraps(values, node):
             causes.add(line_of(node), node, partial(_wrapped, values, node))
+        elif node.op == "arange" and node.outputs[0].dtype in _NARROW:
+            low, high = _limits(node.outputs[0].dtype)
+            if (last := _largest_integer(values, Ref(node.id))) > max(high, -low):
+                causes.add(line_of(node), node, partial(_too_long, graph, node, last))
+    _rounded_positions(values, causes)
     return causes.findings()

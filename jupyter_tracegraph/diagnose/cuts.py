@@ -26,9 +26,15 @@ def _withheld(graph: Graph, node: Node) -> Node | None:
     return next((step for step in steps if step.inputs and len(step.outputs) < needed), None)
 
 
+def _is_poured(graph: Graph, node: Node) -> bool:
+    """Whether a computed tensor is assigned to the `.data` of another."""
+    given = node.inputs[-1] if node.op == "set_data" else None
+    return given is not None and graph.tensor(given).requires_grad
+
+
 def _is_cut(graph: Graph, node: Node) -> bool:
     """Whether a tensor that requires a gradient goes in, and none comes out."""
-    if _withheld(graph, node):
+    if _withheld(graph, node) or _is_poured(graph, node):
         return True
     passes = "no_grad" not in node.facts and ops.stem(node) not in _FLAT
     if passes and any(info.requires_grad for info in node.outputs):
@@ -63,6 +69,9 @@ def _how(graph: Graph, node: Node) -> tuple[str, Fix | str]:
     if ops.stem(node) in _DRAWS:
         advice = "Use `rsample()`, or draw plain noise and then scale and shift it."
         return "draws a sample, which passes no gradient back", advice
+    if node.op == "set_data":
+        advice = "Pass the computed tensor to the op itself, as in `F.linear(x, weight)`."
+        return "assigns to `.data`, which takes the values without their history", advice
     if "no_grad" in node.facts:
         site = code.locate(graph, node.source)
         block = site and site.enclosing(ast.With)
@@ -106,19 +115,37 @@ def _starved(graph: Graph) -> list[Node]:
 
 
 def _cuts(graph: Graph, useful: set[int], last: int) -> dict[int, Node]:
-    """For each node, the cut that lies on its way to an end: the clearest, then the first."""
+    """For each node, the cut that lies on its way to an end: the clearest, then the first.
+
+    A maximum or a scale is often detached on purpose beside the tensor that it is taken from, so
+    the way with the fewest reductions is the clearest.
+    """
     found: dict[int, Node] = {}
+    # The reductions on each node's straightest way to an end, and on the way through its cut.
+    fewest: dict[int, int] = {}
+    through: dict[int, int] = {}
     for node in reversed(graph.nodes[: last + 1]):
         if node.phase != "forward" or not (node.id in useful or "escape" in node.facts):
             continue
-        if (cut := node if _is_cut(graph, node) else found.get(node.id)) is None:
+        step = node.op in ops.REDUCTIONS
+        straightest = fewest.get(node.id, 0 if node.id in useful else last) + step
+        for parent in node.parents:
+            fewest[parent] = min(fewest.get(parent, straightest), straightest)
+        if _is_cut(graph, node):
+            cut, count = node, straightest
+        elif node.id in found:
+            cut, count = found[node.id], through[node.id] + step
+        else:
             continue
         for ref in node.inputs:
-            is_clearer = _is_branch(cut) <= _is_branch(found.get(ref.node, cut))
-            # The ops inside a custom Function look like cuts, but its backward decides.
-            is_settled = ref.node in found and "function" in found[ref.node].facts
-            if is_clearer and not is_settled and graph.tensor(ref).requires_grad:
-                found[ref.node] = cut
+            if not graph.tensor(ref).requires_grad:
+                continue
+            if (other := found.get(ref.node)) is not None:
+                is_clearer = (_is_branch(cut), count) <= (_is_branch(other), through[ref.node])
+                # The ops inside a custom Function look like cuts, but its backward decides.
+                if not is_clearer or "function" in other.facts:
+                    continue
+            found[ref.node], through[ref.node] = cut, count
     return found
 
 

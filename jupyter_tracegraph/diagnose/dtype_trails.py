@@ -16,6 +16,11 @@ _KEEP_FIRST = frozenset("getitem setitem gather index_select masked_fill expand_
 # Their result would be as right if their input were an index, a mask or a float in the first place.
 _CARRY = ops.VIEWS | ops.CASTS | ops.MOVES | _KEEP_FIRST
 _CARRY |= set("cat stack triu tril pad bitwise_and bitwise_or bitwise_not".split())
+# Given integers, they would give integers.
+_WHOLE = _CARRY | set(
+    "add sub rsub mul neg abs remainder cumsum sum clamp clip clamp_min clamp_max where".split()
+)
+_PLAIN_FACTORIES = frozenset("zeros ones empty Tensor FloatTensor".split())
 
 
 def _precision(dtype: torch.dtype) -> torch.dtype:
@@ -44,6 +49,7 @@ class Trails:
         self.home = lineage.home_dtype(graph)
         self.origins = lineage.origins(self._parents)
         self._kind_origins = lineage.origins(self._carriers)
+        self._whole_origins = lineage.origins(self._whole_carriers)
         self._trail = lineage.Fold(self._parents, self._combine)
 
     def _parents(self, ref: Ref) -> Sequence[Ref]:
@@ -62,6 +68,26 @@ class Trails:
     def _carriers(self, ref: Ref) -> Sequence[Ref]:
         node = self._graph.nodes[ref.node]
         return self._parents(ref) if node.writes or node.op in _CARRY else []
+
+    def _whole_carriers(self, ref: Ref) -> Sequence[Ref]:
+        node = self._graph.nodes[ref.node]
+        is_whole = ops.stem(node) in _WHOLE and all(type(x) is int for x in ops.numbers(node))
+        return self._parents(ref) if is_whole else []
+
+    def _could_be_integers(self, start: Ref) -> bool:
+        """Whether a tensor is floating only by default, or was made so from integers."""
+        graph = self._graph
+        node = graph.nodes[start.node]
+        if node.op in _PLAIN_FACTORIES:
+            return not node.inputs
+        given = (graph.tensor(ref).dtype for ref in node.inputs)
+        converts = node.op in ops.CASTS or node.op in ("div", "true_divide")
+        return converts and not any(dtype.is_floating_point for dtype in given)
+
+    def _index_origins(self, ref: Ref) -> tuple[Ref, ...]:
+        """Where floating indices began. That is before the arithmetic, if it is that of indices."""
+        starts = self._whole_origins(ref)
+        return starts if all(map(self._could_be_integers, starts)) else self._kind_origins(ref)
 
     def _widens(self, node: Node, dtype: torch.dtype) -> bool:
         """Whether an op gives this dtype although an input has the model's narrower one."""
@@ -121,6 +147,8 @@ class Trails:
     def meetings(self, ref: Ref, wanted: Wanted, reader: Node) -> Sequence[Meeting]:
         """Where a tensor's dtype first met the model's. If nowhere before, at `reader`."""
         assert wanted.dtype is not None
+        if wanted.dtype is torch.int64 and self._graph.tensor(ref).dtype.is_floating_point:
+            return [Meeting(reader.id, ref, self._index_origins(ref))]
         if not (wanted.dtype.is_floating_point and self._graph.tensor(ref).dtype.is_floating_point):
             return [Meeting(reader.id, ref, self._kind_origins(ref))]
         trail = self._trail(ref)

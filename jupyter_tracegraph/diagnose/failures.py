@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 from ..graph import Finding, Graph, Node
-from . import constants, gradients, indices, naming, overwrites, shapes
+from . import constants, freed, gradients, indices, naming, overwrites, shapes
 from .code import Fix
 from .report import at, finding, first_line, sentence
 
@@ -12,6 +12,7 @@ Explainer = Callable[[Graph, Node, str], Finding | None]
 
 _EXPLAINERS: tuple[Explainer, ...] = (
     overwrites.explain,
+    freed.explain,
     gradients.explain,
     gradients.first_order_only,
     constants.explain,

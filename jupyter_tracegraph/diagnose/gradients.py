@@ -64,6 +64,26 @@ def _wrong_shape(graph: Graph, node: Node, index: int, severity: Severity) -> Fi
     return finding(graph, "gradient-mismatch", severity, message, fix, node, cause, source)
 
 
+def _is_shuffled(node: Node) -> bool:
+    """Whether a backward has a gradient of each shape that it needs, but in another order."""
+    got, wanted = ([info.shape for info in side] for side in (node.outputs, node.facts["expected"]))
+    return got != wanted and sorted(got) == sorted(wanted)
+
+
+def _wrong_order(graph: Graph, node: Node) -> Finding:
+    got, wanted = (
+        ", ".join(shape_text(info.shape) for info in side)
+        for side in (node.outputs, node.facts["expected"])
+    )
+    message = (
+        f"The backward of `{node.op.removesuffix('Backward')}` returns its gradients in the wrong "
+        f"order: {got}, for inputs that are {wanted}."
+    )
+    fix = "Return them in the order of forward's arguments."
+    source = return_line(graph, node)
+    return finding(graph, "gradient-mismatch", "error", message, fix, node, node, source)
+
+
 def _wrong_option(
     graph: Graph, node: Node, index: int, start: Ref | None, wanted: Wanted, severity: Severity
 ) -> Finding:
@@ -107,6 +127,9 @@ def check(graph: Graph) -> list[Finding]:
         return []
     causes, trails, devices = Causes(), Trails(graph), device_origins(graph)
     for node in sorted(nodes, key=lambda node: node.id):
+        if node.error and _is_shuffled(node):
+            causes.add(node.op, node, partial(_wrong_order, graph, node))
+            continue
         for index, (got, wanted) in enumerate(
             zip(node.outputs, node.facts["expected"], strict=True)
         ):

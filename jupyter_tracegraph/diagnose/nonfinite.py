@@ -18,8 +18,11 @@ _QUOTIENTS = frozenset("div divide true_divide".split())
 _POLES = frozenset("log log2 log10 rsqrt reciprocal rdiv".split())
 _ROOTS = frozenset("sqrt rsqrt log log2 log10 pow".split())
 _ARCS = frozenset("acos asin arccos arcsin atanh".split())
+# Their domain ends at 1 or -1.
+_EDGED = _ARCS | {"arctanh", "log1p", "logit", "erfinv"}
 # An infinity that goes into one of these comes out as a zero.
 _ABSORBING = _QUOTIENTS | {"rsqrt", "reciprocal", "rdiv"}
+_CHOICES = ("argmax", "argmin")
 # These are how code gets rid of infinities on purpose.
 _GUARDS = frozenset("clamp clip clamp_min clamp_max nan_to_num where masked_fill setitem".split())
 
@@ -74,8 +77,12 @@ def _lost_to_zero(values: Values, ref: Ref) -> Ref | None:
             break
         share = values.zero_share(ref) / 2
         parents = [r for r in lineage.sources(graph, node) if values.zero_share(r) > share]
+        # Of a norm that is truly 0 and the floor that it is given, the floor is what was lost.
+        parents.sort(key=lambda r: (values.plain(r) or values[r]).zeros >= values[r].zeros)
         if constants.vanishing(node, info.dtype) is not None:
             found = ref
+        elif plain is not None and (ops.imitates(node) or not node.inputs):
+            return found or ref
         elif not parents and node.inputs and ops.stem(node) not in ("sub", "rsub", "relu", "add"):
             return ref if plain is not None or ops.stem(node) in ("mul", "pow", "square") else found
         if not parents:
@@ -99,6 +106,12 @@ def _cancelled(values: Values, node: Node) -> Ref | None:
     while parent := next(filter(is_spoilt, graph.nodes[found.node].inputs), None):
         found = parent
     return found if ops.stem(graph.nodes[found.node]) in ("sub", "rsub", "add") else None
+
+
+def _lost_margin(values: Values, node: Node, zero: Ref | None) -> Ref | None:
+    if ops.stem(node) in _EDGED:
+        return constants.lost_margin(values, node.inputs[0], is_zero=False)
+    return zero and constants.lost_margin(values, zero, is_zero=True)
 
 
 def _cancellation(
@@ -127,7 +140,9 @@ def underflow(values: Values, ref: Ref, symptom: Node, ending: str, severity: Se
         f"{sentence(at(node))} underflows: {size} become 0, as {dtype_name(info.dtype)} has "
         f"nothing below {number(smallest)}. {ending}"
     )
-    return finding(graph, "underflow", severity, message, widened(graph, node), symptom, node)
+    made = definition(graph, node) if node.kind in ("parameter", "buffer") else None
+    fix, source = widened(graph, node), made.site.source if made else None
+    return finding(graph, "underflow", severity, message, fix, symptom, node, source)
 
 
 def _reason(values: Values, node: Node, ref: Ref) -> tuple[str, Fix | str | None]:
@@ -182,7 +197,7 @@ def _is_overflow(values: Values, ref: Ref) -> bool:
     if node.kind != "op":
         return plain is not None and not plain.inf
     return (
-        "empty" not in node.op and ops.stem(node) not in _ARCS and not _zero_operand(values, node)
+        "empty" not in node.op and ops.stem(node) not in _EDGED and not _zero_operand(values, node)
     )
 
 
@@ -237,6 +252,12 @@ def _blame(
             text = f"{sentence(at(node))} then fails on 0. {ending}" if lost != start else ending
             explain = partial(underflow, values, lost, symptom, text, severity)
             causes.add(line_of(graph.nodes[lost.node]), symptom, explain)
+        elif lost := _lost_margin(values, node, zero):
+            text = f"{sentence(at(node))} then makes {'NaN' if values[start].nan else 'inf'}."
+            explain = partial(
+                constants.too_close, graph, lost, symptom, f"{text} {ending}", severity
+            )
+            causes.add(line_of(graph.nodes[lost.node]), symptom, explain)
         elif node.inputs and (lost := _cancelled(values, node)):
             text = f"{sentence(at(node))} then makes {'NaN' if values[start].nan else 'inf'}."
             explain = partial(_cancellation, values, lost, symptom, f"{text} {ending}", severity)
@@ -249,6 +270,16 @@ def _blame(
 def _begins_overflow(values: Values, ref: Ref) -> bool:
     is_first = values.inf_origins(ref) == (ref,)
     return is_first and _is_overflow(values, ref) and not values.is_mask(ref)
+
+
+def _can_hide(node: Node, dtype: torch.dtype) -> bool:
+    """Whether a finite result passes for a right one, unlike that of a guard or of `isinf`."""
+    return node.op in _CHOICES or (dtype.is_floating_point and ops.stem(node) not in _GUARDS)
+
+
+def _chooses_otherwise(values: Values, ref: Ref) -> bool:
+    plain = values.plain(ref) if values.graph.nodes[ref.node].op in _CHOICES else None
+    return plain is not None and plain.mean != values[ref].mean
 
 
 def _hidden_overflows(values: Values, causes: Causes) -> None:
@@ -266,13 +297,11 @@ def _hidden_overflows(values: Values, causes: Causes) -> None:
                     began[ref] = start
                 elif _begins_overflow(values, ref):
                     began[ref] = ref
-            elif (
-                start is not None and info.dtype.is_floating_point and ops.stem(node) not in _GUARDS
-            ):
+            elif start is not None and _can_hide(node, info.dtype):
                 source = graph.nodes[start.node]
                 # 1 / (1 + exp(x)) rightly comes to 0.
                 absorbed = ops.stem(node) in _ABSORBING and ops.stem(source) != "exp"
-                if absorbed or (info.drift or 0) > 0.05:
+                if absorbed or (info.drift or 0) > 0.05 or _chooses_otherwise(values, ref):
                     ending = (
                         f"{sentence(at(node))} hides it, with values that are finite but wrong."
                     )

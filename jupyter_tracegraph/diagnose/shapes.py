@@ -13,6 +13,10 @@ from .report import at, finding, sentence, shape_text, title
 # How far back to look for an op that slipped.
 _REACH = 400
 _PRODUCTS = ("matmul", "mm", "bmm")
+# What they make has no layout to keep, so it is better made in the right shape than rearranged.
+_BLANKS = frozenset(
+    "zeros ones empty full rand randn new_zeros new_ones new_empty new_full".split()
+)
 
 # The cause, what is wrong with it, the fix, and the node whose line the fix is for.
 Blame = tuple[Node, str, Fix | str | None, Node]
@@ -57,6 +61,26 @@ def _heads_not_moved(graph: Graph, replay: Replay, behind: list[Node]) -> Iterat
             text = f"{sentence(at(node))} leaves the heads on axis 2: {_change(graph, node)}."
             fix = naming.convert_result(graph, node, ".transpose(1, 2)")
             yield node, text, fix or "Apply `.transpose(1, 2)` to it.", node
+
+
+def _heads_not_moved_back(graph: Graph, replay: Replay, behind: list[Node]) -> Iterator[Blame]:
+    """Heads that are merged while they are still on axis 1."""
+    swaps = [n for n in behind if n.op in slips.SWAPS and len(n.outputs[0].shape) == 4]
+    for node in (n for n in behind if n.op in ("flatten", "view", "reshape")):
+        ref, made = node.inputs[0], lineage.behind_views(graph, node.inputs[0])
+        if len(shape := _shape(graph, ref)) != 4 or made.id != ref.node or not _attends(made):
+            continue
+        back = (shape[0], shape[2], shape[1], shape[3])
+        was_moved = any(_shape(graph, n.inputs[0]) == back for n in swaps if n.id < node.id)
+        if was_moved and replay.mends(node, replay.run(node, {ref: back})):
+            text = f"{sentence(at(node))} gets the heads on axis 1: {_change(graph, node)}."
+            method = ".transpose(1, 2)" + ".contiguous()" * (node.op == "view")
+            fix = naming.convert_operand(graph, node, ref, method)
+            yield node, text, fix or f"Apply `{method}` first.", node
+
+
+def _attends(node: Node) -> bool:
+    return node.op in _PRODUCTS or "dot_product" in node.op
 
 
 def _wrong_input(graph: Graph, replay: Replay, inputs: list[Node]) -> Iterator[Blame]:
@@ -123,6 +147,8 @@ def _wrong_here(
         others = [(r, c) for r, c in others if not c.method.startswith((".transpose", ".permute"))]
     if failed.op in ("cross_entropy", "nll_loss"):  # flattened steps would pass for more classes
         others = [(r, c) for r, c in others if r != failed.inputs[0] or c.method != ".flatten(1)"]
+    if failed.op in _PRODUCTS and len(_ranks(graph, need)) == 1:  # an extra axis only broadcasts
+        others = [(r, c) for r, c in others if len(c.shape) == rank]
     others[:0] = _spread(graph, failed)
     if failed.op in _PRODUCTS and len(shape := _shape(graph, odd[-1])) > 1:
         swapped = (*shape[:-2], shape[-1], shape[-2])
@@ -132,6 +158,8 @@ def _wrong_here(
             made = lineage.behind_views(graph, ref)
             which = title(made) if made.kind != "op" else f"the result of {at(made)}"
             text = f"{sentence(which)} {change.problem}."
+            if made.id == ref.node and made.op in _BLANKS and not is_elementwise:
+                yield made, text, f"Make it {shape_text(change.shape)}.", made
             fix = naming.convert_operand(graph, failed, ref, change.method)
             advice = f"Apply `{change.method}` to it first."
             cause = made if made.kind == "input" else failed
@@ -273,8 +301,9 @@ def _blames(graph: Graph, failed: Node, need: Need) -> Iterator[Blame]:
     inputs = [node for node in graph.by_op.get("input", ()) if node.id in feeding]
     if _is_installed(failed) or any(_ran_unbatched(graph, node) for node in behind):
         yield from _wrong_input(graph, replay, inputs)
-    if failed.op in _PRODUCTS or "dot_product" in failed.op:
+    if _attends(failed):
         yield from _heads_not_moved(graph, replay, behind)
+    yield from _heads_not_moved_back(graph, replay, behind)
     yield from _slipped(graph, replay, behind, guess=False)
     # Where two tensors disagree, the line that joins them is the one to change.
     joins = len(odd) > 1 and all(failed.source != node.source for node in inputs)

@@ -74,22 +74,22 @@ def _needless(node: Node, effect: str) -> Slip:
     return Slip(effect, ("clone", node.inputs[:1], {}), _dropped, f"Leave the `{node.op}` out.")
 
 
-def _on_axis(node: Node, axis: int, effect: str) -> Slip:
-    """The same call, along another axis."""
+def _on_axis(node: Node, axis: int, effect: str, place: int = 1) -> Slip:
+    """The same call, along another axis. `place` is the position of that argument."""
     name = "axis" if "axis" in node.kwargs else "dim"
-    if len(node.args) > 1:
-        meant = (node.op, (node.args[0], axis, *node.args[2:]), dict(node.kwargs))
+    if len(node.args) > place:
+        meant = (node.op, (*node.args[:place], axis, *node.args[place + 1 :]), dict(node.kwargs))
     else:
         meant = (node.op, node.args, {**node.kwargs, name: axis})
 
     def edit(site: Site) -> list[Edit]:
-        given = (naming.arguments(node, site) or {}).get(1)
+        given = (naming.arguments(node, site) or {}).get(place)
         if given is not None:
             return code.replace(given, str(axis))
         return code.set_keywords(site.tree, {name: str(axis)})
 
     # An axis that was left to its default is no choice of the author's.
-    is_chosen = len(node.args) > 1 or name in node.kwargs
+    is_chosen = len(node.args) > place or name in node.kwargs
     return Slip(effect, meant, edit, f"Use `{name}={axis}`.", is_chosen)
 
 
@@ -111,6 +111,9 @@ def _unsqueeze(node: Node, shape: Shape) -> Iterator[Slip]:
 def _reduction(node: Node, shape: Shape) -> Iterator[Slip]:
     axis = ops.argument(node, 2 if "norm" in node.op else 1, "dim")
     axis = node.kwargs.get("axis") if axis is None else axis
+    if axis is None and node.op in ("sum", "mean", "amax", "amin") and len(node.args) == 1:
+        slips = (_on_axis(node, other, "reduces every axis") for other in range(1, len(shape)))
+        yield from (slip._replace(is_guess=True) for slip in slips)
     if axis is None or not isinstance(axis, int | tuple) or hasattr(axis, "node"):
         return
     if len(node.outputs[0].shape) < len(shape):
@@ -143,6 +146,32 @@ def _flatten(node: Node, shape: Shape) -> Iterator[Slip]:
     result = node.outputs[0].shape
     if len(shape) > 1 and (len(result) < 2 or result[0] != shape[0]):
         yield _instead(node, "loses the batch axis", "flatten", 1)
+    elif node.op == "flatten":
+        for first in range(1, len(shape) - 1):
+            yield _instead(node, "merges the wrong axes", "flatten", first, guess=True)
+    elif sorted(result) == sorted(shape):
+        yield _needless(node, "gives the sizes in another order")
+
+
+def _split(node: Node, shape: Shape) -> Iterator[Slip]:
+    place = 1 if node.op == "unbind" else 2
+    for axis in range(len(shape) - 1, 0, -1):
+        yield _on_axis(node, axis, "splits the wrong axis", place)
+
+
+def _einsum(node: Node, shape: Shape) -> Iterator[Slip]:
+    equation = node.args[0] if type(node.args[0]) is str else ""
+    given, arrow, result = equation.replace(" ", "").partition("->")
+    if not (arrow and result.isalpha() and len(result) <= 4):
+        return
+
+    def edit(text: str) -> Callable[[Site], list[Edit]]:
+        return lambda site: code.replace(site.tree.args[0], f'"{text}"')
+
+    for order in sorted(itertools.permutations(range(1, len(result))), key=_disorder):
+        text = f"{given}->{result[0]}{''.join(result[axis] for axis in order)}"
+        meant: Call = (node.op, (text, *node.args[1:]), {})
+        yield Slip("puts the axes in the wrong order", meant, edit(text), f"Use `{text}`.", True)
 
 
 def _index(node: Node, shape: Shape) -> Iterator[Slip]:
@@ -192,6 +221,8 @@ _SLIPS: dict[str, Callable[[Node, Shape], Iterator[Slip]]] = {
     **dict.fromkeys(SWAPS, _swap),
     **dict.fromkeys(["flatten", "view", "reshape"], _flatten),
     **dict.fromkeys(["cat", "concat", "stack"], _join),
+    **dict.fromkeys(["chunk", "split", "unbind"], _split),
+    "einsum": _einsum,
     "squeeze": _squeeze,
     "unsqueeze": _unsqueeze,
     "getitem": _index,

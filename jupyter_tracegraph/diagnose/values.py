@@ -60,6 +60,13 @@ class Values:
     def largest(self, ref: Ref) -> float:
         return max(abs(self[ref].min or 0), abs(self[ref].max or 0))
 
+    def _is_saturated(self, ref: Ref) -> bool:
+        """Whether zeros and ones are probabilities that were rounded, and not a choice."""
+        node = lineage.behind_views(self.graph, ref)
+        while node.inputs and node.op in ("rsub", "gather"):
+            node = lineage.behind_views(self.graph, node.inputs[0])
+        return ops.stem(node) in ("sigmoid", "softmax", "exp")
+
     def is_mask(self, ref: Ref) -> bool:
         """Whether the infinities that begin at this tensor are there on purpose."""
         graph = self.graph
@@ -72,7 +79,9 @@ class Values:
             plain = self.plain(ref)
             return plain is None or plain.inf > 0
         if ops.stem(node) == "log":
-            return self[node.inputs[0]].tiny == self[node.inputs[0]].max == 1
+            given = self.plain(node.inputs[0]) or self[node.inputs[0]]
+            is_binary = given.zeros > 0 and given.tiny == given.max == 1
+            return is_binary and not self._is_saturated(node.inputs[0])
         # The most negative number that a dtype has is a mask too, and may be pushed over the edge.
         edge = torch.finfo(dtype).max / 2 if dtype.is_floating_point else math.inf
         lowest = [*(self[r].min or 0 for r in node.inputs), *ops.numbers(node)]
