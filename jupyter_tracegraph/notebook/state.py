@@ -139,6 +139,7 @@ def _made(stage: Trace) -> Plain:
             "error": check.max_abs_error if math.isfinite(check.max_abs_error) else None,
             "compared": check.compared,
             "problem": check.problem,
+            "caveat": check.caveat,
             "node": check.node,
             "limits": [str(limit) for limit in check.limits],
         }

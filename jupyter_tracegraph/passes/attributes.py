@@ -77,17 +77,17 @@ def put_back(state: Mapping[Attribute, Held]) -> None:
                 (container.update if isinstance(container, dict) else container.extend)(old)
 
 
-def counters(*states: dict[Attribute, Held]) -> dict[Attribute, float]:
-    """The numbers that moved in both of two calls, and by how much."""
+def counters(*states: dict[Attribute, Held]) -> list[Attribute]:
+    """The numbers that moved in both of two calls."""
     values: dict[Attribute, list[Any]] = {
         key: [state[key].item if key in state else None for state in states] for key in states[-1]
     }
-    return {
-        key: c - b
+    return [
+        key
         for key, (a, b, c) in values.items()
         if type(a) in (int, float) and type(b) in (int, float) and type(c) in (int, float)
         if a != b != c
-    }
+    ]
 
 
 def mention(attribute: Attribute) -> Source | None:

@@ -19,12 +19,30 @@ from .check import Limit, gap, tolerance_for
 from .signature import first_difference, plain_values
 from .weights import named_tensors
 
-# A counter is wound to this many calls: past any schedule, and a multiple of most periods.
-_MANY_CALLS = 720_720 * 10**4
 # The words of a Mersenne Twister's state that come out as its lowest and its highest number.
 _EXTREMES = (0, 0x12DD9BB3)
 # Of its 624 words. The others stay random, so that a loop that rejects a draw comes to an end.
 _LOADED = 512
+
+
+class _Unknown:
+    """Stands in for a counter. Sums with it go through, and a decision by it ends the call.
+
+    A large number in its place would set off what the model does on a schedule, such as saving.
+    """
+
+    def _carry(self, *_: object) -> "_Unknown":
+        return self
+
+    def _refuse(self, *_: object) -> bool:
+        raise TypeError("the value of a counter was needed")
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __mod__ = _carry
+    __truediv__ = __rtruediv__ = __floordiv__ = _carry
+    __bool__ = __eq__ = _refuse
+
+    def __format__(self, _: str) -> str:
+        return "?"
 
 
 def limits(baseline: Baseline, written: Sequence[str]) -> list[Limit]:
@@ -56,17 +74,16 @@ def _remembered(baseline: Baseline, written: Sequence[str]) -> Iterator[Limit]:
 
         found = differs()
         counters = (
-            {} if found else attributes.counters(before, between, attributes.of(original.roots))
+            [] if found else attributes.counters(before, between, attributes.of(original.roots))
         )
-        # The model may look at a counter before it counts or after.
-        for calls in (_MANY_CALLS - 1, _MANY_CALLS) if counters else ():
-            for key, step in counters.items():
-                setattr(key.module, key.name, step * calls)
-            found, changed = found or differs(), list(counters)
+        if counters:
+            for key in counters:
+                setattr(key.module, key.name, _Unknown())
+            found, changed = differs(), counters
     if found and changed:
         names = ", ".join(f"{key.path}.{key.name}".lstrip(".") for key in changed[:3])
         message = (
-            f"each call changes {names}, and later results depend on it, but the graph has it "
+            f"each call changes {names}, and later calls depend on it, but the graph has it "
             "frozen. Keep it in a buffer of a fixed shape, or pass it in and return it."
         )
         yield Limit("value", message, attributes.mention(changed[0]) or original.call.source)

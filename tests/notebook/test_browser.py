@@ -185,6 +185,13 @@ def test_write_a_pass_break_it_mend_it_and_export(lab):
     torch.testing.assert_close(run_onnx(path, x), wanted)
 
 
+def test_a_quantized_stage_says_how_loose_its_check_is(lab):
+    widget = lab.show("tg.trace(nn.Linear(64, 64), torch.randn(2, 64))")
+    add_pass(widget, "quantize_weights")
+    expect_stage(widget, "quantize_weights.*agrees")
+    expect(widget.get_by_role("tabpanel")).to_contain_text("int8 weights change the output by")
+
+
 def test_edit_on_the_graph_configure_undo_and_copy_as_code(lab):
     widget = lab.show("%tracegraph model(x)")
     widget.get_by_role("button", name="relu in 2").click(button="right")

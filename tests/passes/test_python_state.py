@@ -53,6 +53,21 @@ def test_state_that_a_later_call_reads_is_a_limit(forward):
     assert model.step == step
 
 
+def test_looking_for_state_sets_off_nothing_that_is_scheduled():
+    saved = []
+
+    def forward(self, x):
+        self.step += 1
+        if self.step % 1000 == 0:
+            saved.append(self.step)
+        return x + 1
+
+    model = holding(forward)
+    model.step = 0
+    assert "each call changes step" in tg.trace(model, torch.randn(3)).check.limits[0].message
+    assert saved == [] and type(model.step) is int
+
+
 def test_a_cache_object_is_a_limit_and_is_left_as_it_was():
     def forward(self, x):
         self.cache.keys = [*self.cache.keys, x.sin()]

@@ -181,6 +181,7 @@ function Outcome({ bench, stage }: Props & { stage?: Stage }) {
       )}
       {!made && !problem && <div class="tg-muted">Not run yet</div>}
       {check && <div class={check.ok ? "tg-muted" : "tg-problem"}>{describeCheck(check)}</div>}
+      {check?.caveat && <div class="tg-limit">{check.caveat}</div>}
       {check?.node != null && (
         <button type="button" class="tg-button" onClick={() => reveal(check.node as number)}>
           Show the first node that differs

@@ -102,6 +102,8 @@ export interface Check {
   error: number | null;
   compared: number;
   problem: string | null;
+  /** What `ok` has to be read with, or "". */
+  caveat: string;
   node: number | null;
   limits: string[];
 }
