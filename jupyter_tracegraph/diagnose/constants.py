@@ -220,13 +220,20 @@ def _readers(graph: Graph, node: Node) -> set[str]:
     return found
 
 
-def _becomes_phase(graph: Graph, node: Node) -> bool:
+def _phases(graph: Graph, node: Node) -> list[Node]:
+    """The periodic ops that a node's result soon reaches."""
     todo = [node.id]
     for id in itertools.islice(todo, 40):
-        if graph.nodes[id].op in _PERIODIC:
-            return True
         todo += [c for c in graph.children[id] if graph.nodes[c].op not in ops.WEIGHTED]
-    return False
+    return [graph.nodes[id] for id in todo[:40] if graph.nodes[id].op in _PERIODIC]
+
+
+def _is_distance(graph: Graph, ref: Ref) -> bool:
+    """Whether whole numbers are the differences of exact positions."""
+    made = lineage.behind_views(graph, ref)
+    while made.op in ("abs", "neg"):
+        made = lineage.behind_views(graph, made.inputs[0])
+    return made.op == "sub" and len(made.inputs) == 2 and len(made.outputs[0].shape) > 1
 
 
 def _is_position(graph: Graph, node: Node, ref: Ref) -> bool:
@@ -239,7 +246,7 @@ def _is_position(graph: Graph, node: Node, ref: Ref) -> bool:
         return False
     uses = {ops.stem(node)} if ops.stem(node) in ops.ARITHMETIC else _readers(graph, node)
     is_scale = uses <= (_RATIOS if counts else _RATIOS | {"mul"})
-    return not is_scale or _becomes_phase(graph, node)
+    return not (is_scale or _is_distance(graph, ref)) or bool(_phases(graph, node))
 
 
 def _wraps(values: Values, node: Node) -> bool:
@@ -311,7 +318,8 @@ def _rounded_positions(values: Values, causes: Causes) -> None:
             continue
         largest, limit = _counted(values, node), _exact_up_to(node.outputs[0].dtype)
         is_first = largest > limit and all(values.largest(ref) < limit for ref in node.inputs)
-        if is_first and _becomes_phase(graph, node):
+        phases = _phases(graph, node) if is_first else []
+        if any((info.drift or 0) > 0.05 for phase in phases for info in phase.outputs):
             ref = node.inputs[0] if node.inputs else Ref(node.id)
             causes.add(line_of(node), node, partial(_collision, graph, node, ref, largest))
 

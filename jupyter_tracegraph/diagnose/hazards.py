@@ -105,6 +105,9 @@ def _random(graph: Graph, node: Node, group: Group) -> Finding:
         fix = _switched(graph, node) or "Draw only `if self.training`, unless sampling is the aim."
     # Choosing among scores is how a generator is meant to work.
     sampling = node.op == "multinomial"
+    if node.kwargs.get("generator") is not None:
+        sampling, fix = True, "If it is seeded anew for each call, keep the result in a buffer."
+        message = f"{sentence(at(node))} draws from a generator of its own, in eval mode."
     return finding(graph, "random-in-eval", "info" if sampling else "warning", message, fix, node)
 
 

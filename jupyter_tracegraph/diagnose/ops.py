@@ -29,7 +29,7 @@ VIEWS = frozenset(
 )
 REDUCTIONS = frozenset(
     """sum mean amax amin max min std var norm prod logsumexp median argmax argmin any all nansum
-    nanmean linalg_norm linalg_vector_norm""".split()
+    nanmean var_mean std_mean linalg_norm linalg_vector_norm""".split()
 )
 ARITHMETIC = frozenset("add sub subtract mul multiply div divide true_divide".split())
 COMPARISONS = frozenset("eq ne lt le gt ge".split())

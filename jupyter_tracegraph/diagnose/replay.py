@@ -26,6 +26,9 @@ def _functions(op: str) -> list[Any]:
     if op in ("T", "mT", "data"):
         return [operator.attrgetter(op)]
     homes = (torch.nn.functional, torch, torch.Tensor)
+    package, _, name = op.partition("_")
+    if package in ("linalg", "fft", "special") and hasattr(getattr(torch, package), name):
+        return [getattr(getattr(torch, package), name)]
     found = [getattr(home, op, None) for home in homes] + [getattr(torch.Tensor, f"__{op}__", None)]
     return [function for function in found if callable(function) and not isinstance(function, type)]
 

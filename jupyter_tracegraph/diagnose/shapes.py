@@ -39,8 +39,19 @@ def _change(graph: Graph, node: Node) -> str:
     return f"{before} becomes {shape_text(node.outputs[0].shape)}"
 
 
+def _moves_heads(graph: Graph, node: Node) -> bool:
+    """Whether an op is the usual swap of steps and heads, just after they were split."""
+    given = graph.nodes[node.inputs[0].node] if node.op == "transpose" else None
+    if given is None or given.op not in ("view", "reshape"):
+        return False
+    return len(node.outputs[0].shape) == 4 and node.args[1:] in ((1, 2), (2, 1))
+
+
 def _slipped(graph: Graph, replay: Replay, behind: list[Node], guess: bool) -> Iterator[Blame]:
+    attended = max((node.id for node in behind if _attends(node)), default=0)
     for node in behind:
+        if node.id < attended and _moves_heads(graph, node):
+            continue
         accident = None if guess else broadcasts.accident(graph, node)
         if accident and replay.mends(node, replay.run(node, {accident.ref: accident.shape})):
             yield node, f"{sentence(at(node))} {accident.text}.", accident.fix(graph, node), node
@@ -83,10 +94,15 @@ def _attends(node: Node) -> bool:
     return node.op in _PRODUCTS or "dot_product" in node.op
 
 
-def _wrong_input(graph: Graph, replay: Replay, inputs: list[Node]) -> Iterator[Blame]:
+def _wrong_input(graph: Graph, replay: Replay, need: Need, inputs: list[Node]) -> Iterator[Blame]:
+    sides = [lineage.ancestors(graph, [ref.node]) for ref, _ in need.odd]
     for node in inputs:
         shape = tuple(node.outputs[0].shape)
+        # Two tensors that come from one input agree by chance, once it has other features.
+        feeds_both = len(sides) > 1 and all(node.id in side for side in sides)
         for change in slips.reshapings(shape):
+            if feeds_both and change.method in (".unsqueeze(-1)", ".flatten(1)"):
+                continue
             if replay.mends(node, [change.shape]):
                 text = f"{sentence(title(node))}, {shape_text(shape)}, {change.problem}."
                 yield node, text, naming.convert_input(graph, node, change.method), node
@@ -300,7 +316,7 @@ def _blames(graph: Graph, failed: Node, need: Need) -> Iterator[Blame]:
     feeding = lineage.ancestors(graph, [ref.node for ref in odd])
     inputs = [node for node in graph.by_op.get("input", ()) if node.id in feeding]
     if _is_installed(failed) or any(_ran_unbatched(graph, node) for node in behind):
-        yield from _wrong_input(graph, replay, inputs)
+        yield from _wrong_input(graph, replay, need, inputs)
     if _attends(failed):
         yield from _heads_not_moved(graph, replay, behind)
     yield from _heads_not_moved_back(graph, replay, behind)
@@ -312,7 +328,7 @@ def _blames(graph: Graph, failed: Node, need: Need) -> Iterator[Blame]:
         yield from _wrong_here(graph, replay, failed, need, swaps=failed.op not in _PRODUCTS)
     yield from _slipped(graph, replay, behind, guess=True)
     yield from _slipped_here(graph, replay, failed)
-    yield from _wrong_input(graph, replay, inputs)
+    yield from _wrong_input(graph, replay, need, inputs)
     yield from _wrong_here(graph, replay, failed, need)
     yield _by_size(graph, failed, need)
 

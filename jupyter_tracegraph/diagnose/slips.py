@@ -14,6 +14,8 @@ from .needs import Shape
 Call = tuple[str, tuple[Any, ...], dict[str, Any]]
 
 SWAPS = frozenset(["transpose", "permute", "t", "T", "mT", "swapaxes", "movedim"])
+# The parts of an index that take all there is.
+_WHOLE = (slice(None), Ellipsis)
 
 
 class Slip(NamedTuple):
@@ -147,8 +149,7 @@ def _flatten(node: Node, shape: Shape) -> Iterator[Slip]:
     if len(shape) > 1 and (len(result) < 2 or result[0] != shape[0]):
         yield _instead(node, "loses the batch axis", "flatten", 1)
     elif node.op == "flatten":
-        for first in range(1, len(shape) - 1):
-            yield _instead(node, "merges the wrong axes", "flatten", first, guess=True)
+        yield _instead(node, "merges too few axes", "flatten", 1, guess=True)
     elif sorted(result) == sorted(shape):
         yield _needless(node, "gives the sizes in another order")
 
@@ -174,9 +175,29 @@ def _einsum(node: Node, shape: Shape) -> Iterator[Slip]:
         yield Slip("puts the axes in the wrong order", meant, edit(text), f"Use `{text}`.", True)
 
 
+def _reindexed(node: Node, effect: str, parts: tuple[Any, ...]) -> Slip:
+    text = ", ".join(":" if type(part) is slice else str(part) for part in parts)
+    meant: Call = ("getitem", (node.args[0], parts), {})
+    return Slip(effect, meant, lambda s: code.replace(s.tree.slice, text), f"Use `[{text}]`.", True)
+
+
+def _new_axes(node: Node, shape: Shape, parts: tuple[Any, ...]) -> Iterator[Slip]:
+    """`x[:, None]` is an `unsqueeze`, and has the same slips."""
+    rank = len(node.outputs[0].shape)
+    if rank > 5 or not all(part is None or part in _WHOLE for part in parts):
+        return
+    meant: Call = ("clone", node.inputs[:1], {})
+    yield Slip("adds an axis", meant, lambda s: s.unwrap(s.tree.value), "Leave the `None` out.")
+    for kept in itertools.combinations(range(rank), len(shape)):
+        others = tuple(slice(None) if axis in kept else None for axis in range(rank))
+        yield _reindexed(node, "adds the wrong axis", others)
+
+
 def _index(node: Node, shape: Shape) -> Iterator[Slip]:
     index = node.args[1]
     parts = index if type(index) is tuple else (index,)
+    if any(part is None for part in parts):
+        yield from _new_axes(node, shape, parts)
     places = [place for place, part in enumerate(parts) if type(part) is int]
     if len(places) != 1 or len(node.inputs) > 1:
         return
@@ -203,6 +224,9 @@ def _index(node: Node, shape: Shape) -> Iterator[Slip]:
         effect = "takes one sample of the batch"
         change, advice = edit(f":, {value}", ":, ", ""), f"Use `[:, {value}]`."
         yield Slip(effect, ("getitem", meant, {}), change, advice, True)
+    elif all(type(part) is int or part in _WHOLE for part in parts):
+        for axis in range(1, len(shape)):
+            yield _reindexed(node, "indexes the wrong axis", (*[slice(None)] * axis, value))
 
 
 def _join(node: Node, shape: Shape) -> Iterator[Slip]:

@@ -29,6 +29,7 @@ def _meetings(graph: Graph, cut: Node, after: set[int]) -> Iterator[Node]:
                 continue
             seen.add(child)
             carries = "no_grad" not in node.facts and any(t.requires_grad for t in node.outputs)
+            carries = carries and node.op != "set_data"  # an average of the weights is kept so
             if _is_hard(node) or (carries and any(_is_trained(graph, ref) for ref in node.inputs)):
                 yield node
             elif child in after:
@@ -64,7 +65,7 @@ def _judges(graph: Graph, node: Node, after: set[int]) -> bool:
 
 def is_target(graph: Graph, cut: Node, useful: set[int]) -> bool:
     """Whether what a cut gives is only something to train other weights against."""
-    if "no_grad" not in cut.facts and cut.op not in ("detach", "data"):
+    if "no_grad" not in cut.facts and cut.op not in ("detach", "data", "set_data"):
         return False
     after = lineage.descendants(graph, [cut.id], max(useful))
     met = [node for node in _meetings(graph, cut, after) if node.id in useful]

@@ -61,6 +61,24 @@ FAULTS = {
     "a flatten from the wrong axis": layout(
         "h = x.view(2, 5, 2, 2)\nh = h.flatten(2)  #> h = h.flatten(1)", 20, fix="flatten(1)"
     ),
+    "a feature taken for a step": layout("h = x[:, :, -1]  #> h = x[:, -1]", fix="x[:, -1]"),
+    "a norm from linalg with no keepdim": Fault(
+        net("n = torch.linalg.vector_norm(x, dim=1)  #> n = x\nreturn x / n"), SHAPE, fix="keepdim"
+    ),
+    "moments with no keepdim": Fault(
+        net("v, m = torch.var_mean(x, 1)  #> v = m = x\nreturn (x - m) / v"), SHAPE, fix="keepdim"
+    ),
+    "labels with an axis too many": Fault(
+        net("y = x.argmax(1)\ny = y[:, None]  #> pass\nreturn F.cross_entropy(x, y)"), SHAPE
+    ),
+    "a mask spread over the wrong axes": Fault(
+        net(
+            "m = x[..., 0] > 0\nm = m[:, :, None, None]  #> m = m[:, None, None]\n"
+            "q = x.view(2, 5, 2, 2).transpose(1, 2)\nreturn (q @ q.mT).masked_fill(m, 0)",
+            inputs=SEQUENCE,
+        ),
+        SHAPE,
+    ),
     "a mean of everything": layout("h = x.mean()  #> h = x.mean(1)", fix="dim=1"),
     "heads that are not moved back": layout(
         "q = x.view(2, 5, 2, 2).transpose(1, 2)\nh = (q @ q.mT).softmax(-1) @ q\n"
@@ -218,6 +236,11 @@ FAULTS = {
     ),
 }
 
+ROUNDED = {
+    "a running mean": "return (x.cumsum(0) / torch.ones_like(x).cumsum(0)).sin()",
+    "distances": "i = torch.arange(400)\nreturn x - (i[:, None] - i).abs().to(x.dtype)",
+}
+
 PAIRS = {
     "squared distances": "(a.square().sum(1, keepdim=True) + b.square().sum(1) - 2 * a @ b.T)",
     "cosines": "a @ b.T / (a.norm(dim=1, keepdim=True) * b.norm(dim=1))",
@@ -234,6 +257,37 @@ def test_fault(fault, tmp_path):
 @each("pairs", PAIRS)
 def test_a_table_of_pairs_is_no_accident(pairs, tmp_path):
     assert_quiet(tmp_path, net(f"a, b = x, x.exp()\nreturn ({pairs}).mean()"), {})
+
+
+@each("forward", ROUNDED)
+def test_whole_numbers_whose_rounding_does_no_harm(forward, tmp_path):
+    assert_quiet(tmp_path, net(forward, inputs="torch.rand(400)"), BF16)
+
+
+@each("average", {"data": "k.data * 0.9 + q.data * 0.1", "plain": "k * 0.9 + q * 0.1"})
+def test_a_teacher_that_averages_the_student_is_a_target(average, tmp_path):
+    forward = (
+        f"for k, q in zip(self.a.parameters(), self.b.parameters()):\n    k.data = {average}\n"
+        "with torch.no_grad():\n    target = self.a(x)\nreturn F.mse_loss(self.b(x), target)"
+    )
+    assert_quiet(tmp_path, net(forward, TWO), BACKWARD)
+
+
+def test_a_seeded_draw_is_not_left_on_by_accident(tmp_path):
+    forward = "return x + torch.rand(4, generator=torch.Generator().manual_seed(0))"
+    assert_quiet(tmp_path, net(forward, then=".eval()"), {})
+
+
+def test_an_image_with_more_channels_is_not_the_fault_of_flatten(tmp_path):
+    source = net("return self.fc(x.flatten(1))", FC, "torch.randn(5, 3, 2, 2)")
+    trace = run(tmp_path, source)
+    assert trace.graph.nodes[trace.findings[0].cause].kind == "input"
+
+
+def test_an_input_is_not_reshaped_to_agree_with_itself(tmp_path):
+    source = net("return torch.cat([x, x[0].repeat(2, 1)], 1)", inputs=SEQUENCE)
+    trace = run(tmp_path, source)
+    assert trace.graph.nodes[trace.findings[0].cause].kind != "input"
 
 
 def test_a_gradient_hook_runs_on_the_simulated_device(tmp_path):
