@@ -161,9 +161,11 @@ def _run_backward(output: Any, session: Session, first_grad_fn: int) -> None:
     with recorder.doing(OURS):
         loss = output.get("loss") if isinstance(output, Mapping) else getattr(output, "loss", None)
         tensors = [tensor for _, tensor in trees.leaves(output if loss is None else loss)]
-        roots = [
-            t for t in tensors if t.requires_grad and (t.is_floating_point() or t.is_complex())
-        ]
+        floating = [t for t in tensors if t.is_floating_point() or t.is_complex()]
+        roots = [t for t in floating if t.requires_grad]
+        weights = (node for node in recorder.nodes if node.kind == "parameter")
+        if not roots and any(weight.outputs[0].requires_grad for weight in weights):
+            roots = floating  # every path is cut, so backward raises, as it would for the user
         if not roots:
             recorder.notes["no-backward"] = (
                 "There is no backward pass to record: no output depends on a tensor that requires "

@@ -11,6 +11,8 @@ from ..graph.devices import FACTORIES
 from . import code, naming
 from .code import Site
 
+_CONTAINERS = (ast.List, ast.Tuple, ast.Dict, ast.ListComp, ast.DictComp)
+
 
 class Definition(NamedTuple):
     site: Site
@@ -68,6 +70,25 @@ def definition(graph: Graph, weight: Node) -> Definition | None:
         if (value := _made(tree, key)) and (there := code.locate(graph, site.source_of(tree))):
             given = value if key == path else _handed_over(value, inner[0])
             return Definition(there, given or value, given is not None)
+    return None
+
+
+def container(graph: Graph, site: Site) -> Definition | None:
+    """The plain list or dict of the module's own that a call takes its callee from."""
+    callee, owner = site.tree.func, site.enclosing(ast.ClassDef)
+    if isinstance(callee, ast.Name):
+        loops = [tree for tree in site.chain if isinstance(tree, ast.For)]
+        named = [loop for loop in loops if callee.id in map(code.dotted, ast.walk(loop.target))]
+        callee = named[-1].iter if named else callee
+    names = [
+        tree.attr
+        for tree in ast.walk(callee)
+        if isinstance(tree, ast.Attribute) and code.dotted(tree.value) == site.receiver
+    ]
+    for name, tree in itertools.product(names, ast.walk(owner) if owner else ()):
+        value = _made(tree, name)
+        if isinstance(value, _CONTAINERS) and (there := code.locate(graph, site.source_of(tree))):
+            return Definition(there, value, False)
     return None
 
 

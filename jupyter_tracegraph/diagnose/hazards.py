@@ -4,7 +4,8 @@ import ast
 from functools import partial
 
 from ..graph import Finding, Graph, Group, Node
-from . import code, lineage, naming, ops
+from ..graph.finding import Severity
+from . import code, definitions, lineage, naming, ops, state
 from .code import Fix
 from .report import Causes, at, finding, line_of, sentence
 from .transfers import ESCAPES, is_accelerated
@@ -95,12 +96,17 @@ def _random(graph: Graph, node: Node, group: Group) -> Finding:
         f"{sentence(at(node))} is still random although {name} is in eval mode. "
         "Each call gives another result, and it would be exported that way."
     )
-    own = graph.groups[node.group]
-    if own is not group:
+    own, site, source = graph.groups[node.group], code.locate(graph, node.source), None
+    calls = site if site and "dropout" in node.op and isinstance(site.tree, ast.Call) else None
+    fix: Fix | str = "Make that module in __init__ and register it, so that `eval()` reaches it."
+    if calls and (held := definitions.container(graph, calls)):
+        source = held.site.source
+        message += f" Its module is in a plain container, set at {source}, which `eval()` skips."
+        fix = state.in_container(held.site, held.value, "Module") or fix
+    elif own is not group:
         message += f" Its module, a {own.type}, is in training mode."
-        fix: Fix | str = (
-            "Make that module in __init__ and register it, so that `eval()` reaches it."
-        )
+    elif calls and isinstance(calls.tree.func, ast.Call):
+        message += " Its module is made on the spot, and so is in training mode."
     else:
         fix = _switched(graph, node) or "Draw only `if self.training`, unless sampling is the aim."
     # Choosing among scores is how a generator is meant to work.
@@ -108,7 +114,8 @@ def _random(graph: Graph, node: Node, group: Group) -> Finding:
     if node.kwargs.get("generator") is not None:
         sampling, fix = True, "If it is seeded anew for each call, keep the result in a buffer."
         message = f"{sentence(at(node))} draws from a generator of its own, in eval mode."
-    return finding(graph, "random-in-eval", "info" if sampling else "warning", message, fix, node)
+    severity: Severity = "info" if sampling else "warning"
+    return finding(graph, "random-in-eval", severity, message, fix, node, node, source)
 
 
 def randomness(graph: Graph) -> list[Finding]:

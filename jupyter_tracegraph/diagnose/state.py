@@ -18,7 +18,7 @@ def _assignment(graph: Graph, node: Node) -> tuple[Site, ast.expr] | None:
     return (site, site.statement.value) if alone and site.statement.value else None
 
 
-def _in_container(site: Site, value: ast.expr, kind: str) -> Fix | None:
+def in_container(site: Site, value: ast.expr, kind: str) -> Fix | None:
     """A list or dict of modules or parameters, put into torch's container for them."""
     items = [
         *getattr(value, "elts", ()),
@@ -53,12 +53,12 @@ def registered(graph: Graph, node: Node, cast: str = "") -> Fix:
     fix = None
     if node.facts["origin"] == "unregistered":
         advice = "Keep modules in an nn.ModuleList or nn.ModuleDict, or assign them to attributes."
-        fix = _in_container(*found, "Module") if found else None
+        fix = in_container(*found, "Module") if found else None
     elif is_trained and is_whole:
         advice = f"Make `{name}` an nn.Parameter, with nothing applied to it afterwards."
     elif is_trained:
         advice = "Keep parameters in an nn.ParameterList or nn.ParameterDict."
-        fix = _in_container(*found, "Parameter") if found else None
+        fix = in_container(*found, "Parameter") if found else None
     elif is_whole:
         advice = f'Register it in __init__: `self.register_buffer("{name}", tensor)`.'
         if found and found[0].source.function == "__init__":

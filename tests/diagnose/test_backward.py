@@ -120,7 +120,9 @@ FAULTS = {
         fix="h = self.fc(x)",
     ),
     "data": fault("h = self.fc(x)\nreturn self.head(h.data)  #> return self.head(h)", CUT, TWO),
-    "everything detached": fault("return self.fc(x).detach()  #> return self.fc(x)", CUT),
+    "everything detached": fault(
+        "return self.fc(x).detach()  #> return self.fc(x)", "error no-gradient"
+    ),
     "no_grad": fault(
         """
         with torch.no_grad():

@@ -25,7 +25,19 @@ FAULTS = {
         "return F.scaled_dot_product_attention(x, x, x, dropout_p=0.1)  #> return x",
         fix="0.1 if self.training else 0.0",
     ),
-    "a module made in forward": in_eval("return nn.Dropout()(x)  #> return x", fix=None),
+    "a module made in forward": in_eval(
+        "return nn.Dropout()(x)  #> return x", says="on the spot", fix=None
+    ),
+    "a module in a plain list": in_eval(
+        "for step in self.steps:\n    x = step(x)\nreturn x",
+        "self.steps = [nn.Dropout()]  #> self.steps = nn.Sequential(nn.Dropout())",
+        fix="nn.ModuleList([nn.Dropout()])",
+    ),
+    "a module in a plain dict": in_eval(
+        "return self.steps['a'](x)",
+        "self.steps = {'a': nn.Dropout()}  #> self.steps = {'a': nn.Identity()}",
+        fix="nn.ModuleDict(",
+    ),
     "noise": in_eval("return x + torch.randn_like(x)  #> return x", fix=None),
     "a layer skipped by chance": in_eval(
         "if torch.rand(()) < 0.5:  #> if self.training:\n    x = x * 2\nreturn x", fix=None
