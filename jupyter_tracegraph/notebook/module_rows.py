@@ -50,7 +50,8 @@ def module_rows(graph: Graph, amounts: Mapping[str, float]) -> dict[str, str]:
             return f"{len(rest)} others"
         return (".".join(path) or graph.name) + (" itself" if path in parents else "")
 
-    return {module: label(row(module)) for module in amounts}
+    pooled_last = sorted(amounts, key=lambda module: row(module) in rest)
+    return {module: label(row(module)) for module in pooled_last}
 
 
 def _stacks(graph: Graph) -> set[str]:

@@ -34,9 +34,9 @@ def test_parameters_and_flops_are_the_models(profiled):
 
 
 def test_slivers_share_a_bar():
-    model = nn.Sequential(nn.Linear(500, 500), nn.Linear(500, 1), *(nn.PReLU() for _ in range(11)))
+    model = nn.Sequential(*(nn.PReLU() for _ in range(11)), nn.Linear(500, 500), nn.Linear(500, 1))
     lengths = bars(tg.trace(model, torch.ones(500)).plot("parameters"))
-    assert lengths == {"0": 500 * 501, "12 others": 501 + 11}
+    assert list(lengths.items()) == [("11", 500 * 501), ("12 others", 501 + 11)]
 
 
 def test_a_tied_weight_counts_once():
