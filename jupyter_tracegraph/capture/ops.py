@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..graph.devices import FACTORIES
+from ..graph.devices import FACTORIES, RECURRENT
 from . import torch_private
 from .trees import operands
 
@@ -73,7 +73,6 @@ _RANDOM = frozenset(
     _standard_gamma _sample_dirichlet kaiming_uniform fractional_max_pool2d
     fractional_max_pool3d""".split()
 )
-_RECURRENT = frozenset(["lstm", "gru", "rnn_tanh", "rnn_relu"])
 
 _COLLECTIVE_LIBRARIES = frozenset(
     ["c10d", "_c10d_functional", "_c10d_functional_autograd", "_dtensor"]
@@ -194,7 +193,7 @@ def _study(func: Any) -> Traits:
         mutable=tuple(sorted(mutable)),
         side_writes=_SIDE_WRITES.get(name),
         escape=ESCAPES.get(name, ""),
-        may_be_random=stem in _RANDOM | DROPOUTS | _RECURRENT | {"rrelu"} or "dot_product" in stem,
+        may_be_random=stem in _RANDOM | DROPOUTS | RECURRENT | {"rrelu"} or "dot_product" in stem,
         factory=name in FACTORIES,
         library="" if library == "aten" else library,
         collective=library in _COLLECTIVE_LIBRARIES and name not in _NOT_COLLECTIVE,
@@ -235,7 +234,7 @@ def is_random(name: str, args: Args, kwargs: Kwargs) -> bool:
         return bool(
             argument(args, kwargs, 2, "training", "train") and argument(args, kwargs, 1, "p")
         )
-    if stem in _RECURRENT:
+    if stem in RECURRENT:
         packed = isinstance(args[3], list | tuple)
         layers, dropout, training = args[4 + packed : 7 + packed]
         return bool(layers > 1 and dropout and training)

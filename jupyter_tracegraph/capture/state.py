@@ -209,7 +209,7 @@ def _put_back_module(kept: _KeptModule) -> None:
 
 def refill(container: Any, contents: Any) -> None:
     container.clear()
-    (container.extend if isinstance(container, list) else container.update)(contents)
+    (container.update if isinstance(container, dict | set) else container.extend)(contents)
 
 
 def _put_back(kept: _KeptTensor) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ..graph import Graph, Node, Ref
+from ..graph.devices import RECURRENT
 from . import code, naming, ops
 from .report import first_line, shape_text
 
@@ -264,7 +265,7 @@ def need_of(graph: Graph, node: Node, error: str) -> Need | None:
         return None
     if "between 0 and 1" in error:
         return None
-    if "hidden" in error and node.op in ops.RECURRENT and (need := _recurrent(graph, node)):
+    if "hidden" in error and node.op in RECURRENT and (need := _recurrent(graph, node)):
         return need
     if node.op == "raise":
         need = _raised(graph, node, error)

@@ -41,7 +41,6 @@ BROADCASTING = (
     | set("pow maximum minimum where masked_fill bitwise_and bitwise_or logical_and".split())
 )
 CONVOLUTIONS = frozenset(f"conv{kind}{n}d" for kind in ("", "_transpose") for n in (1, 2, 3))
-RECURRENT = frozenset("lstm gru rnn_tanh rnn_relu".split())
 # Their second argument is a weight.
 WEIGHTED = CONVOLUTIONS | {"linear", "embedding"}
 

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterator
 
 from ..graph import Finding, Graph, Node, Ref
+from ..graph.devices import RECURRENT
 from . import broadcasts, code, lineage, naming, ops, slips
 from .code import Fix
 from .needs import Need, Shape, need_of
@@ -193,7 +194,7 @@ def _setter(graph: Graph, ref: Ref, axis: int | None) -> Node:
     """The node that gave an axis its size; with no axis, the tensor its rank and element count."""
     while True:
         node, shape = graph.nodes[ref.node], _shape(graph, ref)
-        if node.op in ops.RECURRENT and axis == -1:
+        if node.op in RECURRENT and axis == -1:
             return node
         for parent in lineage.sources(graph, node)[: 1 if node.op in ops.WEIGHTED else None]:
             before = _shape(graph, parent)

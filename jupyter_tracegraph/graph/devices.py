@@ -45,7 +45,7 @@ ON_CPU: Mapping[str, tuple[int, str]] = {
     "numpy": (0, "self"),
     "__array__": (0, "self"),
 }
-_RECURRENT = frozenset(["lstm", "gru", "rnn_tanh", "rnn_relu"])
+RECURRENT = frozenset(["lstm", "gru", "rnn_tanh", "rnn_relu"])
 _INDEXING = frozenset(["getitem", "setitem", "index", "index_put", "index_put_"])
 
 # The result, by position, that is on the CPU wherever the others are.
@@ -91,7 +91,7 @@ def operands_of(graph: Graph, node: Node) -> list[Operand]:
 
 
 def _needs_cpu(op: str, operand: Operand) -> bool:
-    if op in _RECURRENT:  # the batch sizes of a packed sequence
+    if op in RECURRENT:  # the batch sizes of a packed sequence
         return operand.place == 1 and not operand.dtype.is_floating_point
     return operand.place in ON_CPU.get(op, ())
 

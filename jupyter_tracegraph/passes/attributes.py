@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from ..capture import trees
+from ..capture.state import refill
 from ..capture.torch_private import MODULE_ATTRIBUTES, slots
 from ..graph import Source
 
@@ -73,8 +74,7 @@ def put_back(state: Mapping[Attribute, Held]) -> None:
         moved = [(now, old) for now, old in parts if _identities(now) != _identities(old)]
         if moved and (type(item) in _CONTAINERS or trees.leaves([item, moved])):
             for container, old in moved:
-                container.clear()
-                (container.update if isinstance(container, dict) else container.extend)(old)
+                refill(container, old)
 
 
 def counters(*states: dict[Attribute, Held]) -> list[Attribute]:

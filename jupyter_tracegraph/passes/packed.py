@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ..graph import PassError
+from ..graph.devices import RECURRENT
 
 # Their product shuts a gate. The weight is small, so that it survives being quantized with others.
 _FLAG, _FLAG_WEIGHT = 60000.0, 2.0**-6
@@ -52,7 +53,7 @@ class Packing:
             "_pack_padded_sequence": self._pack,
             "_pad_packed_sequence": self._pad,
             "getitem": self._getitem,
-            **dict.fromkeys(["lstm", "gru", "rnn_tanh", "rnn_relu"], self._recur),
+            **dict.fromkeys(RECURRENT, self._recur),
         }
 
     def _layout(self, batch_sizes: Tensor) -> _Layout:
